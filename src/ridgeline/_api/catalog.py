@@ -15,7 +15,6 @@ from ridgeline._spec.hardware import Accelerator, Node
 from ridgeline._spec.listing import Filters, select
 from ridgeline._spec.market import MarketRate
 from ridgeline._spec.model import Model
-from ridgeline._spec.models import catalog_configs
 from ridgeline._spec.price_list import EACH, Price
 from ridgeline._spec.prices import bases
 
@@ -69,7 +68,7 @@ def _node(node: Node) -> Record:
 
 
 def _model(model: Model) -> Record:
-    config = catalog_configs().get(model.name, {})
+    config = model.config
     origin = {"precision": model.precision.name, "hub": config.get("hub"), "source": config.get("source")}
     price = api_price(model.name)
     hosted = {"api_price": price and dataclasses.asdict(price)}

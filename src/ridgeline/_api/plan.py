@@ -1,6 +1,7 @@
 """`plan`: one workload from storage to cooling."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -12,12 +13,14 @@ from ridgeline._base import units
 from ridgeline._base.errors import InputError
 from ridgeline._base.option_table import ColumnMap
 from ridgeline._base.options import check
-from ridgeline._base.outputs import PROPOSAL, check_writable
+from ridgeline._base.outputs import PROPOSAL, check_folder, check_writable, write_folder
 from ridgeline._cost.calibration import load_constants
 from ridgeline._plan.outcome import Plan
 from ridgeline._plan.planner import make_plan
 from ridgeline._report.plan.document import plan_document
+from ridgeline._report.plan.job import job_report
 from ridgeline._spec.commands import PlanFlags
+from ridgeline._spec.config_facts import ImportedConfig
 from ridgeline._spec.prices import choose_prices, share_choices
 from ridgeline._spec.workload import DEFAULT_EXAMPLE, Workload, example_path, read_settings, read_workload
 
@@ -51,14 +54,32 @@ def _seeded(workload: Workload, seed: int | str | None) -> Workload:
 
 def _mapped(workload: Workload, column: ColumnMap, prices: str | Path | None) -> Workload:
     """The flag replaces the file's key for each table of which it names a column."""
-    chosen, log = check(PlanFlags, {"column": column}).column, getattr(workload.job, "requests", None)
+    chosen, log = check(PlanFlags, {"column": column}).column, getattr(workload.job, workload.job.own_table, None)
     shares = share_choices(chosen, prices or workload.tables.cost.prices, log)
     keys = ("cost.column", f"{workload.job_table}.column")
     return workload.changed({key: share for key, share in zip(keys, shares, strict=True) if share})
 
 
+def _imported(config: Path) -> ImportedConfig:
+    from ridgeline._rl.configs import read_rl_config
+
+    return read_rl_config(config)
+
+
+def _written(found: Plan, folder: Path) -> tuple[Plan, list[Path]]:
+    if (files := job_report(found).files()) is None:
+        raise InputError(
+            "saves the settings of an [rl] workload. `train` and `serve` write the other launches.", "write"
+        )
+    nothing = [f"Nothing is written to {folder}, since the job does not fit."]
+    warnings = write_folder(folder, files, "a job's settings", "write") if files else nothing
+    return replace(found, warnings=[*found.warnings, *warnings]), [folder / name for name in files]
+
+
 class _PlanOptions(TypedDict, total=False):
     example: str | None
+    config: str | Path | None
+    write: str | Path | None
     on: str | Path | list[str] | None
     prices: str | Path | None
     column: ColumnMap
@@ -78,12 +99,14 @@ def plan(
     file: Source | Sequence[Source] | None = None,
     *,
     example: str | None = None,
+    config: str | Path | None = None,
     on: str | Path | list[str] | None = None,
     prices: str | Path | None = None,
     column: ColumnMap = None,
     calibration: str | Path | None = None,
     seed: int | str | None = None,
     report: str | Path | None = None,
+    write: str | Path | None = None,
     assumptions: bool = False,
     set: Mapping[str, object] | Sequence[str] | None = None,
     full: bool = False,
@@ -93,20 +116,27 @@ def plan(
     A workload is a file, a dict of its tables, or a bundled example. A list of two or more gives a `PlanComparison`.
     `on`, `prices`, `calibration` and `seed` replace what the file says, and `set` any key, as a remedy's `settings`
     spell them. `report` also writes the proposal, as one HTML page. With `full` the text has everything, and with
-    `assumptions` every default, with its key and source.
+    `assumptions` every default, with its key and source. `config` is a verl or NeMo-RL config, which fills the keys
+    that are left out, and `write` saves that framework's settings in a folder.
     """
     sources = [file] if isinstance(file, str | PathLike | Mapping) else list(file or ())
     if sources and example is not None:
         raise InputError("cannot go with a workload file. Choose one.", "example")
+    if write is not None and len(sources) > 1:
+        raise InputError("saves the settings of one workload. Give one file.", "write")
+    if write is not None:
+        check_folder(Path(write), "write")
     if report is not None and len(sources) > 1:
         raise InputError("is the proposal of one workload. Give one file.", "report")
     if report is not None:
         files = [source for source in sources if not isinstance(source, Mapping)]
-        check_writable(Path(report), PROPOSAL, "report", [*files, prices, calibration])
+        check_writable(Path(report), PROPOSAL, "report", [*files, prices, calibration, config])
     settings = read_settings(set or {})
+    imported = None if config is None else _imported(Path(config))
+    sources = sources or [{} if imported and not example else example_path(example or DEFAULT_EXAMPLE)]
     workloads = [
-        _seeded(read_workload(source if isinstance(source, Mapping) else Path(source), on, settings), seed)
-        for source in sources or [example_path(example or DEFAULT_EXAMPLE)]
+        _seeded(read_workload(source if isinstance(source, Mapping) else Path(source), on, settings, imported), seed)
+        for source in sources
     ]
     workloads = [_mapped(workload, column, prices) for workload in workloads]
     if len(workloads) > 1:
@@ -116,4 +146,6 @@ def plan(
         from ridgeline._report.proposal.document import write_proposal
 
         write_proposal(Path(report), found)
-    return plan_result(found, partial(plan_document, found, full=full, sourced=assumptions, report=report))
+    found, written = (found, []) if write is None else _written(found, Path(write))
+    describe = partial(plan_document, found, full=full, sourced=assumptions, report=report, written=written)
+    return plan_result(found, describe, written)

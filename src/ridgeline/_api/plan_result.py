@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from ridgeline._api.result import Result
@@ -22,9 +23,12 @@ from ridgeline._site.requirements import Check
 from ridgeline._site.room import LiquidSaving, MethodFit
 from ridgeline._site.supply import PowerSource
 from ridgeline._spec.assumption import Assumption
+from ridgeline._spec.config_facts import ImportedConfig
 
 if TYPE_CHECKING:
     from ridgeline._base.tables import TableReading
+    from ridgeline._diffusion.fleet import DiffusionFleet
+    from ridgeline._plan.jobs.rl import RlFigures
     from ridgeline._plan.jobs.training import TrainingFigures
     from ridgeline._serving.sizing.fleet_option import FleetOption
     from ridgeline._serving.sizing.token_costs import ApiComparison, TokenCosts
@@ -213,9 +217,13 @@ class PlanResult(Result):
     memory_bytes: dict[str, float]
     stages: dict[StageName, Stage]
     training: "TrainingFigures | None" = None
+    rl: "RlFigures | None" = None
+    diffusion: "DiffusionFleet | None" = None
     serving: "FleetOption | None" = None  # as `serve` gives it
     request_log: "LogSummary | None" = None
     tables: "list[TableReading]"  # of a price file
+    config: ImportedConfig | None = None
+    written: list[Path] = field(default_factory=list)
     best_backed: "FleetOption | None" = None  # where no measured run backs that fleet
     token_costs: "TokenCosts | None" = None
     api: "ApiComparison | None" = None
@@ -318,7 +326,7 @@ def _option(choice: Choice) -> HardwareOption:
     )
 
 
-def plan_result(plan: Plan, describe: Callable[[], Document]) -> PlanResult:
+def plan_result(plan: Plan, describe: Callable[[], Document], written: Sequence[Path] = ()) -> PlanResult:
     run, survey = plan.run, plan.survey
     return PlanResult(
         warnings=plan.warnings,
@@ -328,6 +336,8 @@ def plan_result(plan: Plan, describe: Callable[[], Document]) -> PlanResult:
         accelerator=run.cluster.accelerator.key,
         accelerators=run.cluster.accelerators,
         tables=plan.tables,
+        config=plan.workload.config,
+        written=list(written),
         layout=run.job.layout,
         wall_s=run.wall_s,
         bottleneck=run.bottleneck,

@@ -37,6 +37,7 @@ class Pass:
     casts_for_adapters: bool = False  # fp32 adapters on 16-bit layers, each with its own copy of the input
     wide_loss: bool = True  # the loss works on fp32 copies of the logits
     ulysses: bool = False  # context ranks trade tokens for heads, in place of passing keys round a ring
+    ring_ranks: Values = 1  # with `ulysses`, the groups of context ranks that form a ring all the same
     node_ranks: int | None = None  # with DeepEP, the ranks that share one copy of a token sent to them
     redoes_vectors: bool = True  # selective recompute reruns norms and activations, and not only attention scores
 

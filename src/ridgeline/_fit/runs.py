@@ -24,7 +24,7 @@ from ridgeline._spec.model import Model
 from ridgeline._spec.models import load_model
 
 BUNDLED = DATA / "measured"
-SUITES = ("collectives", "training", "vision", "serving")  # each is fitted on top of those before it
+SUITES = ("collectives", "training", "vision", "serving", "rl", "diffusion")  # each is fitted on top of those before it
 _TELLING_COLUMNS = 4  # with more than these of one kind, a header is of that kind
 
 

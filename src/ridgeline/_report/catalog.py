@@ -11,7 +11,6 @@ from ridgeline._spec.hardware import Accelerator, Node, Provenance
 from ridgeline._spec.listing import LISTS, Listing
 from ridgeline._spec.market import MarketRate
 from ridgeline._spec.model import Model
-from ridgeline._spec.models import catalog_configs
 from ridgeline._spec.price_list import Price, credits_for
 from ridgeline._spec.prices import bases
 
@@ -199,7 +198,7 @@ def _hosted(price: ApiPrice | None) -> str:
 
 
 def _model(model: Model) -> list[Block]:
-    config = catalog_configs().get(model.name, {})
+    config = model.config
     return _facts(
         [
             ("Architecture", f"{model.architecture}, {model.kind}"),

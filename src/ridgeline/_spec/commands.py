@@ -22,7 +22,17 @@ from ridgeline._spec.watch import WatchFlags
 PROBES = ("storage", "loader", "compute", "network")
 _DEVICES = ("cpu", "numpy", "mps", "cuda", *(f"cuda:{index}" for index in range(limits.PROBE_RANKS)))
 _KV_PRECISIONS = ("fp32", "bf16", "fp16", "fp8", "int8", "fp4")
-_EXAMPLES = ("llm-pretraining", "deadline", "room", "image-classifier", "lora-finetune", "chat-service", "edge-camera")
+_EXAMPLES = (
+    "llm-pretraining",
+    "deadline",
+    "room",
+    "image-classifier",
+    "lora-finetune",
+    "chat-service",
+    "edge-camera",
+    "rl",
+    "image-service",
+)
 
 
 def _kv_precision(name: object) -> str:
@@ -58,16 +68,19 @@ class PlanFlags(OptionTable):
       ridgeline plan --report proposal.html
       ridgeline plan --example deadline --set requirements.deadline=60days
       ridgeline plan workload.toml --on h100,b200,mi300x
+      ridgeline plan --config run_grpo.sh --set rl.response_tokens=2000
     """
 
     file: object = option(_WORKLOADS, "A workload file, as `init` writes; or several.", positional=True)
     example: str | None = _EXAMPLE
+    config: Path | None = option(takes.FILE, "A verl or NeMo-RL config or script, for the keys that are left out.")
     on: object = option(HARDWARE, "In place of the file's hardware; a comma list is ranked.")
     prices: str | Path | None = shared.PRICES
     column: takes.ColumnChoices = shared.COLUMN
     calibration: Path | None = CALIBRATION
     seed: int | None = option(takes.WHOLE_OR_ZERO, "Changes what is random.", unset="the file's")
     report: Path | None = shared.REPORT
+    write: Path | None = option(FOLDER, "Write an [rl] workload's settings, as its framework's overrides.")
     assumptions: bool = option(SWITCH, "List every default, with its key and source.", False)
     set: object = option(_SETTINGS, "In place of a key of the file; no value takes it out. Repeat it for more.")
     full: bool = shared.FULL

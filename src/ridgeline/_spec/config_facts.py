@@ -38,3 +38,14 @@ class RefusedKey(ConfigKey):
     """The tool would not start with it. The job is priced all the same."""
 
     needs: str | None = None  # another setting; None if the release that was checked has dropped the key
+
+
+@dataclass(frozen=True)
+class ImportedConfig:
+    """What another tool's config gives a workload. A setting's option is a key such as `rl.prompts`."""
+
+    tool: str
+    file: str
+    settings: tuple[ConfigSetting, ...]
+    unpriced: tuple[UnpricedKey, ...]
+    warnings: tuple[str, ...]

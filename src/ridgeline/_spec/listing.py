@@ -12,6 +12,7 @@ from ridgeline._spec.market import MarketRate, market_rates
 from ridgeline._spec.model import Model
 from ridgeline._spec.models import catalog_configs, load_model
 from ridgeline._spec.models.catalog import catalog_name
+from ridgeline._spec.models.diffusion import diffusion_configs, diffusion_name
 from ridgeline._spec.precision import PRECISIONS
 from ridgeline._spec.price_list import Price, catalog_prices
 
@@ -57,7 +58,11 @@ def _lists(name: str | None, filters: Filters) -> Listing:
         raise InputError("filters hardware, not models. Use --match.", filters.on_hardware[0])
     wanted, parts = [name] if name else LISTS, catalog_entries.accelerators()
     nodes = catalog_entries.nodes().values() if "nodes" in wanted else ()
-    models = map(load_model, catalog_configs()) if "models" in wanted and not filters.on_hardware else ()
+    models = (
+        map(load_model, [*catalog_configs(), *diffusion_configs()])
+        if "models" in wanted and not filters.on_hardware
+        else ()
+    )
     prices = catalog_prices() if "prices" in wanted else ()
     return Listing(
         main=name or "accelerators",
@@ -77,12 +82,12 @@ def _entry(name: str) -> Listing:
         return Listing(main="accelerators", entry=key, accelerators=[part], nodes=nodes, prices=prices)
     if key:
         return Listing(main="nodes", entry=key, nodes=[catalog_entries.nodes()[key]])
-    if model := catalog_name(name):
+    if model := catalog_name(name) or diffusion_name(name):
         return Listing(main="models", entry=model, models=[load_model(model)])
     if name.lower().endswith(".toml"):
         node = find_node(Path(name))
         return Listing(main="accelerators", entry=node.key, accelerators=[node.accelerator], nodes=[node])
-    known = [*LISTS, *catalog_entries.names(), *catalog_configs()]
+    known = [*LISTS, *catalog_entries.names(), *catalog_configs(), *diffusion_configs()]
     raise InputError(f"the catalog has no list or entry {name!r}. {suggest(name, known)}", "what")
 
 

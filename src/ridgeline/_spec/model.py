@@ -140,7 +140,7 @@ class Tower:
 class Model:
     name: str
     architecture: str
-    kind: Literal["decoder", "encoder", "encoder-decoder", "vision"]
+    kind: Literal["decoder", "encoder", "encoder-decoder", "vision", "diffusion"]
     body: Tower
     encoder: Tower | None = None  # of an encoder-decoder
     vision: Tower | None = None  # of a vision-language model: held in memory, and idle on text
@@ -159,6 +159,16 @@ class Model:
     # For writing a launch; no prediction reads these.
     config: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
     checkpoint: str | None = field(default=None, compare=False)  # a Hugging Face id or a folder
+
+    @property
+    def counts_samples(self) -> bool:
+        """Its inputs have a size of their own, and no length in tokens."""
+        return self.kind in ("vision", "diffusion")
+
+    @property
+    def cached_sample_bytes(self) -> float | None:
+        """Of a training sample, where that is stored already encoded."""
+        return None
 
     @property
     def towers(self) -> tuple[Tower, ...]:

@@ -6,6 +6,7 @@ from typing import ClassVar
 from ridgeline._base import limits
 from ridgeline._base.errors import Problem
 from ridgeline._base.option_table import NAME, NUMBER, SWITCH, WHOLE, ValueType, one_of, option
+from ridgeline._spec.canvas import CanvasOptions
 from ridgeline._spec.choices import ATTENTIONS, LOSSES, OPTIMIZERS, RECOMPUTES, SCHEDULES, SHARDINGS, parse_lora_targets
 from ridgeline._spec.shared_options import PRECISION, JobTable
 
@@ -16,10 +17,11 @@ _OBJECTIVE = one_of(("sft", "dpo", "pairs"), "objective", orpo="pairs", simpo="p
 _DISPATCH = one_of(("all-to-all", "deepep"), "dispatch", alltoall="all-to-all")
 _TARGETS = ValueType("NAMES", parse_lora_targets)
 _LAYERS = WHOLE.within(1, limits.MODEL_DIMENSION)
+_RL_STACKS = ("verl", "nemo-rl", "nemorl", "openrlhf", "slime", "areal", "skyrl", "prime-rl")
 _STACKS = "the stack's"
 
 
-class TrainingJob(JobTable):
+class TrainingJob(CanvasOptions, JobTable):
     foreign_keys: ClassVar[Mapping[str, str]] = {
         "requirements.availability": "is for a service. For a run, set requirements.deadline."
     }
@@ -63,6 +65,9 @@ class TrainingJob(JobTable):
     sequence_parallel: bool | None = option(SWITCH, "Split norms over the tensor ranks.", unset="on")
 
     def problems(self) -> Iterator[Problem]:
+        if (self.stack or "").strip().lower().replace("_", "-") in _RL_STACKS:
+            cause = f"{self.stack} also generates, which takes most of its step. Plan that with an [rl] workload"
+            yield Problem(f"{cause}: `ridgeline plan --example rl`, or `ridgeline plan --config FILE`.", "stack")
         if self.tokens and self.samples:
             yield Problem("the run's length is already given in tokens. Give tokens or samples.", "samples")
         if self.precision in ("int4", "nf4") and not self.lora_rank:

@@ -10,11 +10,14 @@ from ridgeline._base import show
 from ridgeline._base.errors import InputError, Problem, choose
 from ridgeline._base.files import DATA, JsonObject, read_versioned_toml
 from ridgeline._base.options import check, with_key
+from ridgeline._spec.canvas import CanvasOptions
 from ridgeline._spec.catalog import find_node, find_nodes, on_network
 from ridgeline._spec.catalog_entries import find_key
+from ridgeline._spec.config_facts import ImportedConfig
 from ridgeline._spec.hardware import Node
 from ridgeline._spec.model import Model
 from ridgeline._spec.models import load_model
+from ridgeline._spec.models.diffusion import at_size
 from ridgeline._spec.shared_options import DEFAULT_ACCELERATOR as DEFAULT_ACCELERATOR
 from ridgeline._spec.shared_options import DEFAULT_EXAMPLE as DEFAULT_EXAMPLE
 from ridgeline._spec.shared_options import FabricOptions, JobTable, comma_list
@@ -39,11 +42,20 @@ class Workload:
     job_table: str  # one of JOBS
     names_no_job: bool = False
     overridden: tuple[str, ...] = ()  # keys that --set gave
+    config: ImportedConfig | None = None  # another tool's, with those of its settings that stand
 
     @property
     def job(self) -> JobTable:
         """The options in the job's own table."""
         return getattr(self.tables, self.job_table)
+
+    @property
+    def sized_model(self) -> Model:
+        """At the job's own size, where it makes or learns from images."""
+        job = self.job
+        return (
+            at_size(self.model, job.size, job.frames, job.text_tokens) if isinstance(job, CanvasOptions) else self.model
+        )
 
     def changed(self, settings: Mapping[str, object]) -> "Workload":
         """As though the file had these keys, such as {"data.loader_cores": 32}. None takes a key out."""
@@ -61,13 +73,19 @@ class Workload:
         """`error` with each flag that it names turned into this file and its key."""
         keys = {name: f"{self.job_table}.{name}" for name in self.job.options} | _MOVED
         problems = [Problem(p.cause, keys.get(p.option or "", p.option)) for p in error.problems]
-        return _in_file(self.path, problems, self.overridden)
+        return _in_file(self.path, problems, self.overridden, self.config)
 
 
-def _in_file(path: Path, problems: list[Problem], overridden: Collection[str]) -> InputError:
+def _in_file(
+    path: Path, problems: list[Problem], overridden: Collection[str], config: ImportedConfig | None = None
+) -> InputError:
+    sources = {setting.option: setting.source for setting in config.settings} if config else {}
+
     def placed(problem: Problem) -> Problem:
         if any(f"{key}.".startswith(f"{problem.option}.") for key in overridden):
             return Problem(problem.describe(), "set")
+        if source := sources.get(problem.option or ""):
+            return Problem(f"{source.file}: {f'{source.key}, as ' if source.key else ''}{problem.describe()}")
         return Problem(f"{path}: {problem.describe()}")
 
     return InputError(map(placed, problems))
@@ -181,10 +199,23 @@ def _override(content: JsonObject, settings: Mapping[str, object]) -> None:
             table |= resolved[names[-1]]
 
 
+def _beneath(content: JsonObject, config: ImportedConfig, settings: Collection[str]) -> ImportedConfig:
+    """A config fills the keys that the file and the settings leave out."""
+
+    def is_open(option: str) -> bool:
+        table, key = option.split(".")
+        return option not in settings and key not in _table(content, table)
+
+    kept = tuple(setting for setting in config.settings if is_open(setting.option))
+    _override(content, {setting.option: setting.value for setting in kept})
+    return replace(config, settings=kept)
+
+
 def read_workload(
     source: Path | Mapping[str, object],
     on: str | Path | list[str] | None = None,
     settings: Mapping[str, object] | None = None,
+    config: ImportedConfig | None = None,
 ) -> Workload:
     """A file or its tables, with `on` in place of its accelerators, then `settings`. One error lists every mistake."""
     path, settings = source if isinstance(source, Path) else _UNNAMED, settings or {}
@@ -193,6 +224,7 @@ def read_workload(
         raise InputError(f"{path}: format: this release reads format {FORMAT}.")
     problems = _move_flags(content)
     _resolve_paths(content, path.parent)
+    config = config and _beneath(content, config, settings)
     _override(content, settings)
     on = None if "cluster.accelerator" in settings else on
     if names_no_job := _asks_about_a_room(content):
@@ -220,7 +252,7 @@ def read_workload(
         problems.append(Problem('names no hardware. Write "h100", or ["h100", "b200"].', "cluster.accelerator"))
     nodes = {attempt(find_node, name, key="cluster.accelerator"): name for name in names}
     if problems:
-        raise _in_file(path, problems, settings)
+        raise _in_file(path, problems, settings, config)
     if on is not None:
         tables = with_key(tables, "cluster.accelerator", names)
     return Workload(
@@ -232,6 +264,7 @@ def read_workload(
         job_table=next(job for job in JOBS if job in content),
         names_no_job=names_no_job,
         overridden=tuple(settings),
+        config=config,
     )
 
 

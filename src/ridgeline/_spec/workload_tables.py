@@ -4,6 +4,8 @@ from ridgeline._base import limits
 from ridgeline._base import option_table as takes
 from ridgeline._base.option_table import BANDWIDTH, RATE, SIZE, SWITCH, TIME, WHOLE, OptionTable, option, subtable
 from ridgeline._spec import shared_options as shared
+from ridgeline._spec.diffusion_job import DiffusionJob
+from ridgeline._spec.rl_job import RlJob
 from ridgeline._spec.serving_job import ServingJob
 from ridgeline._spec.site import Cost, Proposal, Requirements, Site
 from ridgeline._spec.training_job import TrainingJob
@@ -49,6 +51,8 @@ class Checkpoint(OptionTable):
 class Tables(OptionTable):
     training: TrainingJob | None = option(takes.TABLE, "A training job, with the flags of `train`.")
     serving: ServingJob | None = option(takes.TABLE, "A service, with the flags of `serve`.")
+    rl: RlJob | None = option(takes.TABLE, "Reinforcement learning on a language model.")
+    diffusion: DiffusionJob | None = option(takes.TABLE, "A service that makes images or clips.")
     cluster: ClusterTable = subtable(ClusterTable, "The hardware.")
     data: Data = subtable(Data, "The data set and its loader.")
     storage: StorageTable = subtable(StorageTable, "The shared store.")

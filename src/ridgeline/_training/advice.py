@@ -118,7 +118,7 @@ def _ladders(found: Search) -> Iterator[Iterable[Settings]]:
     kin = [a for a in accelerators().values() if (a.vendor, a.kind) == (part.vendor, part.kind)]
     roomier = [a for a in kin if a.memory_bytes > part.memory_bytes and a.host_link_bytes_per_s]
     yield ({"on": other.key} for other in sorted(roomier, key=lambda other: other.memory_bytes))
-    if setup.model.kind != "vision":
+    if not setup.model.counts_samples:
         adapted = {} if job.lora_rank else {"lora_rank": _USUAL_LORA_RANK}
         lengths = [int(setup.seq_len) >> n for n in range(1, 12) if int(setup.seq_len) >> n >= _SHORTEST_SEQ_LEN]
         shorter = [{"seq_len": length} for length in lengths]

@@ -14,6 +14,7 @@ from ridgeline._training.setup import Setup
 from ridgeline._training.stacks import stacks
 from ridgeline._training.step import Step
 
+_DIFFUSION = "a diffusion model"
 _NOVEL_LAYERS = "recurrent or sparse attention"
 
 
@@ -23,6 +24,7 @@ def features(setup: Setup) -> list[str]:
     recipe = setup.recipe
     uses = {
         _NOVEL_LAYERS: novel,
+        _DIFFUSION: setup.model.kind == "diffusion",
         "LoRA": setup.lora_rank,
         "offload": setup.offload,
         "preference pairs": recipe.objective != "sft",
@@ -54,6 +56,12 @@ def caveats(setup: Setup, constants: Constants) -> list[str]:
         gaps.append(f"the {stack} stack")
         if stack not in stacks():
             found.append(f"The stack {stack!r} is unknown, and gets the generic profile. {suggest(stack, stacks())}")
+    if _DIFFUSION in gaps:  # the few that there are, `validate` scores and nothing is fitted on
+        gaps = [gap for gap in gaps if gap not in (_DIFFUSION, f"the {stack} stack")]
+        found.append(
+            "Only nine measured runs train a diffusion model, in NeMo and MaxDiffusion, so the range is wider. Latents "
+            "and prompts are taken as encoded beforehand."
+        )
     if gaps:
         found.append(
             f"None of the measured training runs has {show.listing(gaps, 'or')}, so the range is wider. "

@@ -128,6 +128,12 @@ def _states(setup: Setup, layout: Layout, stage: PipelineStage) -> _States:
     return _States(weights, gathered, gradients, unreduced, optimizer, buckets, scratch, host, paged)
 
 
+def resting_bytes(setup: Setup, layout: Layout) -> Values:
+    """What an accelerator holds between steps."""
+    held = _states(setup, layout, end_stages(setup, layout)[0])
+    return held.weights + held.gradients + held.optimizer
+
+
 def _in_flight(setup: Setup, layout: Layout) -> tuple[Values, Values]:
     """Micro-batches whose activations the first and the last stage hold at once."""
     pp, chunks = layout.pp, layout.virtual_stages

@@ -76,7 +76,7 @@ class Estimate:
 
     @property
     def tokens_per_s(self) -> float | None:
-        return None if self.setup.model.kind == "vision" else self.samples_per_s * float(self.setup.seq_len)
+        return None if self.setup.model.counts_samples else self.samples_per_s * float(self.setup.seq_len)
 
     @property
     def steps(self) -> int | None:
@@ -201,6 +201,6 @@ def pinned(estimate: Estimate) -> TrainingJob:
 def settled_job(estimate: Estimate) -> TrainingJob:
     """The job with its defaults written out, since they follow the cluster's size and the job's other settings."""
     setup = estimate.setup
-    seq_len = None if setup.model.kind == "vision" else int(setup.seq_len)
+    seq_len = None if setup.model.counts_samples else int(setup.seq_len)
     defaults = {"seq_len": seq_len, "global_batch": int(setup.global_batch), "stack": setup.stack.name}
     return estimate.job.model_copy(update=defaults)

@@ -12,6 +12,7 @@ from ridgeline._spec.assumption import Assumption
 from ridgeline._spec.hardware import Cluster
 from ridgeline._spec.layout import FULL, Layout
 from ridgeline._spec.model import Experts, FeedForward, Model
+from ridgeline._spec.models.diffusion import at_size
 from ridgeline._spec.precision import Precision, find_precision
 from ridgeline._spec.training_job import TrainingJob
 from ridgeline._training.recipe import Recipe, settle_recipe
@@ -22,6 +23,7 @@ _FINE_TUNING_SEQ_LEN = 2048
 _USUAL_BATCH_TOKENS = 2**22
 _MOST_SEQUENCES_EACH = 16
 _IMAGES_EACH = 128
+_LATENT_TOKENS_EACH = 2**14
 
 
 def _is_gated(model: Model) -> bool:
@@ -90,6 +92,8 @@ def _usual_stack(job: TrainingJob, model: Model, cluster: Cluster) -> str:
     software = cluster.accelerator.software
     if software == "xla":
         return "maxtext"
+    if model.kind == "diffusion":
+        return "diffusers"
     if job.offload:
         return "deepspeed"
     if job.lora_rank or model.kind != "decoder" or cluster.accelerators == 1 or software in ("cpu", "metal"):
@@ -104,7 +108,8 @@ def _precision(job: TrainingJob) -> Precision:
 
 
 def settle(job: TrainingJob, model: Model, cluster: Cluster) -> Setup:
-    images = model.kind == "vision"
+    model = at_size(model, job.size, job.frames, job.text_tokens)
+    images = model.counts_samples
     if images and (job.tokens or job.seq_len):
         option = "tokens" if job.tokens else "seq_len"
         raise InputError(f"{model.name} reads images. Leave it out, and give the run's length in samples.", option)
@@ -122,7 +127,10 @@ def settle(job: TrainingJob, model: Model, cluster: Cluster) -> Setup:
     if not images and not job.seq_len:
         assumptions.append(Assumption("Sequence length", Quantity(seq_len, "count", "token"), key="training.seq_len"))
     sequences_each = min(max(round(_USUAL_BATCH_TOKENS / seq_len / cluster.accelerators), 1), _MOST_SEQUENCES_EACH)
-    global_batch = job.global_batch or cluster.accelerators * (_IMAGES_EACH if images else sequences_each)
+    images_each = (
+        _IMAGES_EACH if model.kind == "vision" else max(_LATENT_TOKENS_EACH // (model.body.fixed_tokens or 1), 1)
+    )
+    global_batch = job.global_batch or cluster.accelerators * (images_each if images else sequences_each)
     if not job.global_batch:
         batch = Quantity(global_batch, "count", "image" if images else "sequence")
         assumptions.append(Assumption("Global batch", batch, key="training.global_batch"))

@@ -93,13 +93,16 @@ class _Space:
         tensor = [tp for tp in divisors(math.gcd(total, self.heads, self.width)) if _nested(tp, self.kv_heads)]
         most_stages = 1 if self.convolves else self.layers + _END_SLOTS
         # Context parallelism is built on flash attention's running softmax.
-        most_context = max(self.seq_len // _SHORTEST_CONTEXT_SHARD, 1) if self.setup.flash else 1
+        latents = model.body.fixed_tokens if model.kind == "diffusion" else None  # which are padded to divide
+        most_context = max((latents or self.seq_len) // _SHORTEST_CONTEXT_SHARD, 1) if self.setup.flash else 1
         for tp in self.axis("tp", tensor, min(self.setup.cluster.domain, self.kv_heads, _MOST_TENSOR_RANKS)):
             stages = [
                 pp for pp in divisors(total // tp) if pp <= most_stages and not (self.two_way and pp > 1 and pp % 2)
             ]
             for pp in self.axis("pp", stages, self.layers if model.kind == "decoder" else 1):
-                context = [cp for cp in divisors(total // tp // pp) if cp == 1 or self.seq_len % (2 * cp) == 0]
+                context = [
+                    cp for cp in divisors(total // tp // pp) if cp == 1 or latents or self.seq_len % (2 * cp) == 0
+                ]
                 for cp in self.axis("cp", context, most_context):
                     yield tp, pp, cp, total // (tp * pp * cp)
 

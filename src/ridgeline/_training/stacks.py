@@ -32,6 +32,7 @@ class Stack:
     flattens_gradients: bool = False
     holds_input_gradients: bool = False
     like: str | None = None
+    measured_as: str | None = None
     release: str | None = None
     lora_targets: Sequence[str] = PROJECTIONS
     loss: str = "plain"
@@ -51,7 +52,7 @@ class Stack:
     @property
     def profile(self) -> str:
         """Whose constants and measured runs it has."""
-        return self.like or self.name
+        return self.measured_as or self.like or self.name
 
     def constant(self, name: str, constants: Constants) -> float:
         return constants.get(f"training.{name}", None if self.name == "generic" else self.profile)

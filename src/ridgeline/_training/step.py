@@ -56,12 +56,16 @@ def _forward_passes(operators: Sequence[Operator], setup: Setup, layout: Layout)
 class _Timer:
     """Prices the pieces of a step under one stack."""
 
-    def __init__(self, setup: Setup, layout: Layout, constants: Constants, operators: Sequence[Operator]) -> None:
+    def __init__(
+        self, setup: Setup, layout: Layout, constants: Constants, operators: Sequence[Operator], learns: bool = True
+    ) -> None:
         self.setup, self.layout, self.constants = setup, layout, constants
         self.software = setup.stack.software(setup.cluster, constants, setup.recipe.attention)
         operators = self._routed(operators) if setup.model.experts else operators
-        passes = [*_forward_passes(operators, setup, layout), *backward(operators, gradient_bytes(setup, layout))]
-        self.ledger = self.price(passes)
+        if learns:
+            gradients = backward(operators, gradient_bytes(setup, layout))
+            operators = [*_forward_passes(operators, setup, layout), *gradients]
+        self.ledger = self.price(operators)
         self._parts = {part: self._part(self.ledger.of_part(part)) for part in _PARTS}
 
     def price(self, operators: Sequence[Operator]) -> Ledger:
@@ -186,16 +190,14 @@ def _between_replicas_s(timer: _Timer, ledger: Ledger, micro_batch_s: Values) ->
     return exposed("layers"), exposed("step")
 
 
-def predict_step(setup: Setup, layout: Layout, constants: Constants) -> Step:
-    operators = forward(setup.run(layout), setup.work(layout))
-    timer = _Timer(setup, layout, constants, operators)
-    first, last = end_stages(setup, layout)
-    on_first, on_last = timer.micro_batch(first), timer.micro_batch(last)
+def _passes(timer: _Timer, between: Ledger) -> tuple[Breakdown, Values]:
+    """Every micro-batch through the pipeline, and one of them on the slowest stage."""
+    setup, layout = timer.setup, timer.layout
+    on_first, on_last = map(timer.micro_batch, end_stages(setup, layout))
     first_is_slowest = total(on_first.values()) >= total(on_last.values())
     slowest = {name: np.where(first_is_slowest, on_first[name], on_last[name]) for name in on_first}
     slowest_s = total(slowest.values())
 
-    between = timer.price([*traffic.data_parallel(setup, layout, first), *traffic.pipeline(setup, layout)])
     each_s, once_s = _between_replicas_s(timer, between, slowest_s)
     micro_batches = setup.micro_batches(layout)
     times: Breakdown = dict.fromkeys(CATEGORIES, 0.0) | {name: micro_batches * part for name, part in slowest.items()}
@@ -204,8 +206,22 @@ def predict_step(setup: Setup, layout: Layout, constants: Constants) -> Step:
     others_s = np.maximum(total(timer.micro_batch(whole_model(setup.model)).values()) - slowest_s, 0)
     crossing_s = (layout.pp > 1) * (others_s + (layout.pp - 1) * each_s) / layout.virtual_stages
     times["bubble"] = crossing_s * _bubble_share(setup, layout)
-    straggling = constants.get("training.rank_jitter") * largest_of(layout.accelerators)
+    straggling = timer.constants.get("training.rank_jitter") * largest_of(layout.accelerators)
     times["communication"] = times["communication"] + micro_batches * (each_s + straggling * slowest_s) + once_s
+    return times, slowest_s
+
+
+def predict_forward(setup: Setup, layout: Layout, constants: Constants) -> Breakdown:
+    """The global batch through the model, with no gradients."""
+    timer = _Timer(setup, layout, constants, forward(setup.run(layout), setup.work(layout)), learns=False)
+    return _passes(timer, timer.price(traffic.forward_only(setup, layout, end_stages(setup, layout)[0])))[0]
+
+
+def predict_step(setup: Setup, layout: Layout, constants: Constants) -> Step:
+    operators = forward(setup.run(layout), setup.work(layout))
+    timer, first = _Timer(setup, layout, constants, operators), end_stages(setup, layout)[0]
+    between = timer.price([*traffic.data_parallel(setup, layout, first), *traffic.pipeline(setup, layout)])
+    times, slowest_s = _passes(timer, between)
     times["host"] = times["host"] + timer.constant("step_overhead_s")
 
     update = traffic.update(setup, layout, first)

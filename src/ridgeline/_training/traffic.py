@@ -82,6 +82,13 @@ def pipeline(setup: Setup, layout: Layout) -> list[Collective]:
     return [send, tied]
 
 
+def forward_only(setup: Setup, layout: Layout, stage: PipelineStage) -> list[Collective]:
+    """Half of each micro-batch's gathers and sends."""
+    calls = [*data_parallel(setup, layout, stage), *pipeline(setup, layout)]
+    each = (call for call in calls if call.part == "layers" and call.operation != "reduce_scatter")
+    return [replace(call, repeat=call.repeat / 2) for call in each]
+
+
 def update(setup: Setup, layout: Layout, stage: PipelineStage) -> list[Kernel]:
     """The optimizer's pass over its state and, for Muon, the products that orthogonalize each update."""
     updated = total(held.trained * shard(layout, held, ZERO1) for held in holdings(setup, layout, stage))

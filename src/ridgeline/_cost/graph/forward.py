@@ -4,10 +4,12 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from ridgeline._cost.graph.attention import attention, recurrent
+from ridgeline._cost.graph.diffusion import embedders, stream_attention, stream_feed_forward
 from ridgeline._cost.graph.feed_forward import convolution, experts, feed_forward
 from ridgeline._cost.graph.parts import Builder, vector
 from ridgeline._cost.operators import Operator, Part
 from ridgeline._cost.work import Pass, Work
+from ridgeline._spec.diffusion_model import Embedders, StreamAttention, StreamFeedForward
 from ridgeline._spec.model import Attention, Convolution, Experts, FeedForward, Matrix, Recurrent, Tower
 
 _BUILDERS: dict[type, Callable[..., list[Operator]]] = {
@@ -16,6 +18,9 @@ _BUILDERS: dict[type, Callable[..., list[Operator]]] = {
     FeedForward: feed_forward,
     Experts: experts,
     Convolution: convolution,
+    StreamAttention: stream_attention,
+    StreamFeedForward: stream_feed_forward,
+    Embedders: embedders,
 }
 _LOSS_PASSES = 3  # the logits are read for their maximum and their sum, and the softmax is written
 

@@ -75,7 +75,10 @@ def _find_dataset(workload: Workload, run_samples: float, seq_len: int, defaults
         defaults.note("Samples in the data set", Quantity(samples, "count"), guess("one for each file"), "data.samples")
     size_bytes = data.size
     if samples is None or size_bytes is None:
-        if images:
+        if sample_bytes := workload.sized_model.cached_sample_bytes or 0.0:
+            why = guess("its latents and its prompt's embedding, encoded beforehand")
+            defaults.note("A stored sample", Quantity(sample_bytes, "bytes"), why, "data.samples")
+        elif images:
             sample_bytes = defaults.constant(None, "feed.image_bytes", "A stored image", "bytes", "data.samples")
         else:
             sample_bytes = seq_len * _TOKEN_BYTES
@@ -126,6 +129,9 @@ def find_host(
         decoded_bytes = defaults.pick(
             data.decoded_size, decoded_bytes, "A decoded image", "bytes", why, "data.decoded_size"
         )
+    elif not raw_text and (cached_bytes := workload.sized_model.cached_sample_bytes):  # read as token ids are
+        usual, source = constants.get("feed.tokens_per_s") * _TOKEN_BYTES / cached_bytes, source_of("feed.tokens_per_s")
+        decoded_bytes = data.decoded_size or cached_bytes
     else:
         name = "feed.tokenized_per_s" if raw_text else "feed.tokens_per_s"
         usual, source = constants.get(name) / seq_len, source_of(name)

@@ -3,12 +3,12 @@
 import math
 from collections.abc import Iterator
 
-from ridgeline._base import limits, show
+from ridgeline._base import show
 from ridgeline._base.rerun import Setting, Settings
-from ridgeline._base.units import HOUR_S
 from ridgeline._plan.advice.hardware import other_part
+from ridgeline._plan.advice.size import count_trials, network_trials
 from ridgeline._plan.job import Run, SizedBy
-from ridgeline._plan.trial import Purchase, Trial
+from ridgeline._plan.trial import Trial
 from ridgeline._spec.layout import Layout
 from ridgeline._training.advice import HardwareRequest, changes_that_fit
 from ridgeline._training.search import Search
@@ -49,25 +49,6 @@ def to_fit(run: Run, found: Search, hardware: HardwareRequest) -> Iterator[Trial
         yield Trial(_in_words(change.flags), settings, show.listing(caveats) or None)
 
 
-def _network(run: Run) -> Iterator[Trial]:
-    cluster = run.cluster
-    if cluster.accelerators <= cluster.domain:
-        return
-    faster = max(2 * cluster.network_bytes_per_s, cluster.node.network_bytes_per_s or 0.0)
-    settings = {"cluster.network": f"{faster * 8 / 1e9:g} Gb/s"}
-    more_gbit_s = (faster - cluster.network_bytes_per_s) * 8 / 1e9 * run.facility.nodes
-    more = Purchase("network_usd_per_gbit_s", lambda _: more_gbit_s)
-    yield Trial(f"Give each node {show.line_rate(faster)}", settings, tempting=True, purchase=more)
-    if cluster.routing == "ecmp":
-        yield Trial("Route adaptively", {"cluster.routing": "adaptive"}, tempting=True)
-        if cluster.flows_per_connection < 16:
-            yield Trial("Open 16 flows for each connection", {"cluster.flows_per_connection": 16})
-    if cluster.oversubscription > 1:
-        uplinks_gbit_s = cluster.network_bytes_per_s * 8 / 1e9 * run.facility.nodes * (1 - 1 / cluster.oversubscription)
-        more = Purchase("network_usd_per_gbit_s", lambda _: uplinks_gbit_s)
-        yield Trial("Make the fabric non-blocking", {"cluster.oversubscription": 1}, tempting=True, purchase=more)
-
-
 def _job(run: Run, found: Search) -> Iterator[Trial]:
     job, part = found.job, run.cluster.accelerator
     if pins := [name for name in Layout().columns() if getattr(job, name, None) is not None]:
@@ -103,26 +84,11 @@ def _closer_fit(run: Run, found: Search, left_s: float) -> Iterator[Trial]:
             yield Trial(f"Use only {fewer:,} accelerators, with a global batch of {nearest:,}", settings, shrinks=True)
 
 
-def _around_the_deadline(run: Run, found: Search, deadline_s: float) -> Iterator[Trial]:
-    assert run.job.wall_range_s
-    wait_s, slow_s = run.start_s, run.job.wall_range_s[1]
-    if slow_s > (left_s := deadline_s - wait_s):
-        sooner = f"{(wait_s + left_s * (run.wall_s or 0.0) / slow_s) / HOUR_S:.4g} h"
-        change = "Use {accelerators} accelerators, to be in time at the slow end too"
-        yield Trial(change, {"requirements.deadline": sooner}, pinned=False)
-    yield from _closer_fit(run, found, left_s)
-
-
 def trials(run: Run, found: Search, sized_by: SizedBy) -> Iterator[Trial]:
-    tables, doubled = run.workload.tables, 2 * run.cluster.accelerators
-    unowned = {"cost.already_owned": False} if tables.cost.already_owned else {}
-    if tables.requirements.deadline and sized_by == "file" and (run.wall_s or 0.0) > tables.requirements.deadline:
-        yield Trial("Use {accelerators} accelerators", {"cluster.accelerators": None} | unowned, pinned=False)
-    elif sized_by == "deadline" and run.feasible and tables.requirements.deadline:
-        yield from _around_the_deadline(run, found, tables.requirements.deadline)
-    elif sized_by != "room" and not tables.cost.already_owned and doubled <= limits.ACCELERATORS:
-        yield Trial("Use {accelerators} accelerators", {"cluster.accelerators": doubled}, tempting=True)
+    yield from count_trials(run, sized_by)
+    if sized_by == "deadline" and run.feasible and (deadline_s := run.workload.tables.requirements.deadline):
+        yield from _closer_fit(run, found, deadline_s - run.start_s)
     if not run.workload.names_no_job:
         yield from _job(run, found)
     if sized_by != "room":
-        yield from _network(run)
+        yield from network_trials(run)

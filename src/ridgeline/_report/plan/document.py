@@ -1,5 +1,6 @@
 """A plan as the terminal shows it."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from ridgeline._base import show
@@ -64,7 +65,12 @@ def _short(plan: Plan, said: list[str], unsaid: list[str]) -> list[Section | Non
 
 
 def plan_document(
-    plan: Plan, *, full: bool = False, sourced: bool = False, report: str | Path | None = None
+    plan: Plan,
+    *,
+    full: bool = False,
+    sourced: bool = False,
+    report: str | Path | None = None,
+    written: Sequence[Path] = (),
 ) -> Document:
     short, cautions = not (full or sourced), alerts(plan)
     said = cautions[:_MOST_ALERTS] if short else cautions
@@ -72,6 +78,8 @@ def plan_document(
     sections = _short(plan, said, unsaid) if short else _full(plan, sourced)
     if (read := job_report(plan).read_section()).blocks:
         sections.insert(1, read)
+    if written:
+        sections.append(Section("", [Paragraph(f"Wrote {show.listing(map(str, written))}.")]))
     if report:
         sections.append(Section("", [Paragraph(f"The proposal is in {report}.")]))
     return Document(verdict(plan), [section for section in sections if section], alerts=said, short=short)

@@ -8,6 +8,7 @@ from typing import ClassVar
 
 from ridgeline._plan.outcome import Plan
 from ridgeline._report.plan.boxes import Box
+from ridgeline._report.plan.words import limit_name
 from ridgeline._report.render.document import Section
 from ridgeline._report.tables import read_section
 
@@ -55,6 +56,19 @@ class JobReport(ABC):
 
     @abstractmethod
     def evidence(self) -> Iterator[Evidence]: ...
+
+    @property
+    def subject(self) -> str:
+        """What stands before the model's name in a title."""
+        return self.plan.workload.job_table.capitalize()
+
+    def limit(self) -> str:
+        """What to name before "limits it"."""
+        return limit_name(self.plan.run)
+
+    def files(self) -> dict[str, str] | None:
+        """What `--write` saves, by name; None if this kind of job has nothing to save."""
+        return None
 
     def money_facts(self) -> list[Fact]:
         return []

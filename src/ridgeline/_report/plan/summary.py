@@ -8,7 +8,7 @@ from ridgeline._plan.outcome import YOUR_RUNS, Plan
 from ridgeline._report.plan.decision import ask, cost_sum
 from ridgeline._report.plan.job import job_report
 from ridgeline._report.plan.money import owning_terms, price_spread, seller, up_front_extras
-from ridgeline._report.plan.words import fleet_text, limit_name, lowered, run_time_text
+from ridgeline._report.plan.words import fleet_text, lowered, run_time_text
 from ridgeline._report.render.document import Facts, Section
 
 
@@ -43,7 +43,7 @@ def verdict(plan: Plan) -> str:
     proviso = f", and {show.plural(questions, 'question is', 'questions are')} open" if questions else ""
     if taken := plan.decision.room_accelerators:
         return f"{_room_verdict(plan, taken, job)}{proviso}."
-    return f"{ask(plan)}: {report.outcome()}; {limit_name(run)} limits it{proviso}.{_but(plan)}"
+    return f"{ask(plan)}: {report.outcome()}; {report.limit()} limits it{proviso}.{_but(plan)}"
 
 
 def _hardware(run: Run) -> str:

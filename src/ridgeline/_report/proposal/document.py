@@ -77,7 +77,7 @@ def proposal_document(plan: Plan) -> Document:
 
 def proposal_html(plan: Plan) -> str:
     given = plan.workload.tables.proposal
-    job = f"{plan.workload.job_table.capitalize()} {plan.workload.model.name}"
+    job = f"{job_report(plan).subject} {plan.workload.model.name}"
     return page_html(
         given.title or ("What the room takes" if plan.sized_by == "room" else job),
         proposal_document(plan),

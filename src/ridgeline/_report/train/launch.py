@@ -13,6 +13,8 @@ from ridgeline._training.stacks import stacks
 
 
 def no_launch_text(setup: Setup) -> str:
+    if setup.model.kind == "diffusion":
+        return "Ridgeline writes no launch for a diffusion model."
     known = [name for name, stack in stacks().items() if stack.launcher and name != "generic"]
     return f"Ridgeline writes no launch for {setup.stack.name}, only for {show.listing(known)}."
 

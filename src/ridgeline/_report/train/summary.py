@@ -6,10 +6,12 @@ from pathlib import Path
 from ridgeline._base import show
 from ridgeline._base.units import GIB, HOUR_S
 from ridgeline._cost.calibration import calibration_notes
+from ridgeline._report.canvas import canvas_text
 from ridgeline._report.prices import basis_phrase, price_sentence
 from ridgeline._report.render.document import Block, Facts, Paragraph, Section, Table
 from ridgeline._report.train import words
 from ridgeline._report.train.launch import launch_fact
+from ridgeline._spec.diffusion_model import DiffusionModel
 from ridgeline._training.answer import TrainingAnswer
 from ridgeline._training.memory import host_room_bytes
 from ridgeline._training.search import Estimate
@@ -64,7 +66,9 @@ def verdict(answer: TrainingAnswer) -> str:
 def _batch(best: Estimate) -> str:
     batch, seq_len = int(best.setup.global_batch), int(best.setup.seq_len)
     if not best.tokens_per_s:
-        return f"{batch:,} images{'' if best.job.global_batch else ' (assumed)'}"
+        model = best.setup.model
+        size = f" of {canvas_text(model)}" if isinstance(model, DiffusionModel) else ""
+        return f"{batch:,} {words.work_unit(best)}{size}{'' if best.job.global_batch else ' (assumed)'}"
     assumed = [name for name, given in (("count", best.job.global_batch), ("length", best.job.seq_len)) if not given]
     text = f"{show.plural(batch, 'sequence')} x {seq_len:,} = {show.count(batch * seq_len)} tokens"
     return f"{text} ({assumed[0] if len(assumed) == 1 else 'both'} assumed)" if assumed else text

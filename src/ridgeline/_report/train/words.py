@@ -2,6 +2,7 @@
 
 from ridgeline._base import show
 from ridgeline._base.shell import flag_of, own_flags
+from ridgeline._spec.diffusion_model import DiffusionModel
 from ridgeline._spec.layout import Layout
 from ridgeline._training.advice import JobChange
 from ridgeline._training.search import Estimate
@@ -47,7 +48,9 @@ def hour_unit(estimate: Estimate) -> str:
 
 
 def work_unit(estimate: Estimate) -> str:
-    return "tokens" if estimate.tokens_per_s else "images"
+    model = estimate.setup.model
+    clips = isinstance(model, DiffusionModel) and model.makes_video
+    return "tokens" if estimate.tokens_per_s else "clips" if clips else "images"
 
 
 def throughput_text(estimate: Estimate) -> str:

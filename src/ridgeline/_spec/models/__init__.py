@@ -10,6 +10,7 @@ from ridgeline._base.errors import InputError, suggest
 from ridgeline._base.files import read_json
 from ridgeline._spec.model import Model
 from ridgeline._spec.models.catalog import catalog_configs, catalog_name
+from ridgeline._spec.models.diffusion import diffusion_configs, diffusion_name, read_diffusion, unsupported
 from ridgeline._spec.models.gguf_model import read_gguf
 from ridgeline._spec.models.hub import QUANTIZER_FILE, download_config
 from ridgeline._spec.models.reader import model_from_config
@@ -31,6 +32,8 @@ def _resized(image_size: int | None) -> dict[str, int]:
 
 def _from_file(path: Path, name: str, image_size: int | None) -> Model:
     config = read_json(path)
+    if "_class_name" in config and "model_type" not in config:
+        return read_diffusion(config, name, path)
     # timm's configs name a design and give no sizes.
     if "model_type" not in config and (design := catalog_name(str(config.get("architecture")))):
         config = catalog_configs()[design] | {"num_labels": config.get("num_classes") or 1}
@@ -49,23 +52,27 @@ def load_model(
     path, known = Path(os.path.expanduser(text)), catalog_name(text)  # noqa: PTH111  Path raises on an unknown user
     # os.path answers False, where Path raises, for a name too long or a folder closed to us.
     is_folder, exists = bool(text) and os.path.isdir(path), bool(text) and os.path.exists(path)  # noqa: PTH110, PTH112
-    if is_folder and os.path.exists(path / "config.json"):  # noqa: PTH110
+    configs = (path / "config.json", path / "transformer" / "config.json", path / "unet" / "config.json")
+    if is_folder and (config := next(filter(os.path.exists, configs), None)):
         folder = path.resolve()
-        return replace(_from_file(path / "config.json", folder.name, image_size), checkpoint=str(folder))
+        return replace(_from_file(config, folder.name, image_size), checkpoint=str(folder))
     if exists and not is_folder and path.suffix.lower() == ".gguf":
         return read_gguf(path)
     if exists and not is_folder:
         return _from_file(path, path.absolute().parent.name if path.stem == "config" else path.stem, image_size)
     if known:
         return _bundled(known, image_size)
+    if denoiser := diffusion_name(text):
+        return read_diffusion(diffusion_configs()[denoiser], denoiser)
+    if why := unsupported(text):
+        raise InputError(why, option)
     if is_folder:
         raise InputError(f"{path}: this folder has no config.json.", option)
     if text.lower().endswith((".json", ".gguf")) or ("/" in text and not _HUB_ID.fullmatch(text)):
         raise InputError(f"{text}: no such file or folder.", option)
     if "/" in text:
         return replace(_from_file(download_config(text, option), text, image_size), checkpoint=text)
-    containing = [name for name in catalog_configs() if text.lower() in name]
+    names = [*catalog_configs(), *diffusion_configs()]
+    containing = [name for name in names if text.lower() in name]
     hint = "`ridgeline catalog models` lists them. A config.json, its folder or a Hugging Face id also works."
-    raise InputError(
-        f"unknown model {text[:80]!r}. {suggest(text[:80], containing or catalog_configs())} {hint}", option
-    )
+    raise InputError(f"unknown model {text[:80]!r}. {suggest(text[:80], containing or names)} {hint}", option)

@@ -26,8 +26,8 @@ LAUNCHERS = {
 
 
 def training_launch(setup: Setup, layout: Layout, steps: int | None = None) -> Launch | None:
-    """None for a stack that has no launcher."""
-    if setup.stack.launcher is None:
+    """None for a stack that has no launcher, and for a diffusion model, which no launcher builds."""
+    if setup.stack.launcher is None or setup.model.kind == "diffusion":
         return None
     launch = LAUNCHERS[setup.stack.launcher](LaunchedJob(setup, layout, **layout.describe(), steps=steps))
     cluster, narrow, notes = setup.cluster, setup.precision.arithmetic, launch.notes

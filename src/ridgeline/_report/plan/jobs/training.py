@@ -1,169 +1,38 @@
 """A training run in a plan."""
 
-from collections.abc import Iterator
-from typing import ClassVar, cast
+from typing import cast
 
 from ridgeline._base import show
-from ridgeline._cost.network.fabric import Fabric
-from ridgeline._plan.job import NEVER_S
 from ridgeline._plan.jobs.training import Training
-from ridgeline._plan.outcome import Plan
 from ridgeline._report import train
-from ridgeline._report.plan.boxes import Box, accelerators_box, host_box, links_box, room_box
-from ridgeline._report.plan.job import Evidence, Fact, JobReport, Tile
-from ridgeline._report.plan.words import run_time_text
+from ridgeline._report.plan.job import Fact
+from ridgeline._report.plan.stepped import SteppedReport, finish_text
 from ridgeline._report.render.document import Section
-from ridgeline._spec.hardware import Cluster
 
 
-def _finish(plan: Plan, training: Training) -> str:
-    run, (low_s, high_s) = training.recovery.run, training.wall_range_s or (0.0, 0.0)
-    if high_s > NEVER_S:
-        return f"{run_time_text(run.wall_s)}, and perhaps never"
-    steps = f"{show.plural(training.steps, 'step')} x {show.duration(run.work_s / training.steps)}"
-    text = f"{show.duration(run.wall_s)} = {steps} / {show.percent(run.goodput)} goodput"
-    text += f"; 80% range {show.duration(low_s)} to {show.duration(high_s)}"
-    if waited_s := plan.run.start_s:
-        text += f", after a wait of {show.duration(waited_s)}"
-    if dates := plan.decision.finish_dates:
-        text += ", so on {} ({} to {})".format(*dates)
-    return text
-
-
-def _network(cluster: Cluster, fabric: Fabric) -> str:
-    parts = f"{show.plural(fabric.switches, 'switch', 'switches')} in {show.plural(fabric.tiers, 'tier')}"
-    return f"{show.line_rate(cluster.network_bytes_per_s)} a node, {fabric.design}: {parts}, {fabric.cables:,} cables"
-
-
-def _storage(training: Training) -> str:
-    feed, recovery = training.feed, training.recovery
-    read = show.bandwidth(feed.wanted_read_bytes_per_s)
-    saved = f"{show.size(recovery.size_bytes)} every {show.duration(recovery.run.interval_s)}"
-    written = show.bandwidth(feed.store.write_bytes_per_s)
-    return (
-        f"{show.size(feed.dataset.size_bytes)} of data, wanted at {read}; a checkpoint of {saved}, written at {written}"
-    )
-
-
-def _failures(training: Training) -> str:
-    run = training.recovery.run
-    expected = f"about {show.count(round(run.failures))} in all" if run.failures >= 0.7 else "likely none in this run"
-    return f"one every {show.duration(run.mtbf_s)} (MTBF), {expected}; goodput {show.percent(run.goodput)}"
-
-
-class TrainingReport(JobReport):
-    verb = "train"
-    guarded = "the data, the checkpoints and the cluster"
-    stores: ClassVar[dict[str, Fact]] = {
-        "data_source": ("Data source", "Where does the data set live?"),
-        "checkpoint_destination": ("Checkpoint destination", "Which store takes them, and how many are kept?"),
-    }
-
+class TrainingReport(SteppedReport):
     @property
     def training(self) -> Training:
         return cast(Training, self.plan.run.job)
-
-    def outcome(self) -> str:
-        return f"{self.plan.workload.model.name} trains in {run_time_text(self.plan.run.wall_s)}"
 
     def launch_section(self) -> Section | None:
         best = self.training.search.best
         return train.launch_section(best) if best.fits else None
 
-    def speed_tile(self) -> Tile:
-        low, high = map(run_time_text, self.training.wall_range_s or ())
-        return Tile("Time to train", run_time_text(self.training.wall_s), f"80% range: {low} to {high}")
-
     def facts(self) -> list[Fact]:
         plan, training, best = self.plan, self.training, self.training.search.best
-        run, memory = plan.run, plan.run.stages["memory"]
+        memory = plan.run.stages["memory"]
         held = f"{show.gib(memory.demand)} of {show.gib(memory.capacity)}"
         facts = [("Layout", f"{train.layout_text(best.layout)}; {held}")]
         if memory.exceeded or not training.wall_range_s:
             return facts
-        stalled = (
-            f", then {show.duration(wait_s)} waiting for data"
-            if (wait_s := training.breakdown_s["data"]) > 1e-9
-            else ""
-        )
-        if slowed_s := run.stages["power"].wall_s + run.stages["cooling"].wall_s:
-            cause = "throttling" if run.stages["cooling"].wall_s > run.stages["power"].wall_s else "the power cap"
-            stalled += f", and {cause} adds {show.duration(slowed_s / training.steps)}"
         batch = best.setup.global_batch * (best.setup.seq_len if best.tokens_per_s else 1)
         step = f"{show.duration(best.step_s)} for {show.count(float(batch))} {training.demand.unit}"
         return [
             *facts,
-            ("Step", f"{step}, at {show.percent(best.mfu)} MFU{stalled}"),
-            ("Time", _finish(plan, training)),
+            ("Step", f"{step}, at {show.percent(best.mfu)} MFU{self.delays()}"),
+            ("Time", finish_text(plan, training)),
         ]
-
-    def more_facts(self) -> list[Fact]:
-        run, training = self.plan.run, self.training
-        if not run.fits_memory:
-            return []
-        facts = [("Rate", f"{show.count(training.demand.units_per_s)} {training.demand.unit} a second, over the run")]
-        if run.facility.standalone:
-            if run.energy_j:
-                facts.append(("Energy", f"{show.energy(run.energy_j)}, at {show.power(run.facility.meter_w)}"))
-            return facts
-        facts += [("Failures", _failures(training)), ("Storage", _storage(training))]
-        if (fabric := run.facility.fabric) and fabric.switches:
-            facts.append(("Network", _network(run.cluster, fabric)))
-        return facts
-
-    def boxes(self) -> list[Box]:
-        run, training = self.plan.run, self.training
-        feed, recovery, given = training.feed, training.recovery, run.workload.tables.proposal
-        store = (
-            f"{show.plural(feed.dataset.files, 'file')}, read at up to {show.bandwidth(feed.store.read_bytes_per_s)}"
-        )
-        wanted = f"{show.count(feed.wanted_samples_per_s)} samples a second wanted"
-        saved = f"{show.size(recovery.size_bytes)} every {show.duration(recovery.run.interval_s)}"
-        written = f"{show.duration(recovery.write_s)} to write{', in the background' if recovery.asynchronous else ''}"
-        destination = given.checkpoint_destination
-        return [
-            Box("Storage", f"{show.size(feed.dataset.size_bytes)} of data", store, ("storage",)),
-            Box("Loader", f"{show.plural(feed.loader_cores, 'core')} a node", wanted, ("loader",)),
-            host_box(run),
-            accelerators_box(run),
-            room_box(run),
-            Box("Checkpoints", destination or "Destination", written, ("checkpoint",), saved, "down", not destination),
-            links_box(run, run.cluster.accelerators, "every step"),
-        ]
-
-    def operations(self) -> Iterator[Fact]:
-        run, training = self.plan.run, self.training
-        feed, recovery = training.feed, training.recovery
-        spares = f", and {show.plural(recovery.spare_nodes, 'spare node')} in the racks" if recovery.spare_nodes else ""
-        read, write = map(show.bandwidth, (feed.store.read_bytes_per_s, feed.store.write_bytes_per_s))
-        store = f"reads {read} and writes {write}"
-        yield (
-            "Capacity assumed",
-            f"{show.plural(run.cluster.accelerators, 'accelerator')} for this job alone{spares}; "
-            f"{show.plural(feed.loader_cores, 'loader core')} a node; a store that {store}.",
-        )
-        yield (
-            "A failure",
-            f"Expect one every {show.duration(recovery.run.mtbf_s)}. The job resumes from its last checkpoint in "
-            f"{show.duration(recovery.saving.restart_s)}, and checkpoints are {show.duration(recovery.run.interval_s)} "
-            "of work apart. The finish time includes this.",
-        )
-
-    def evidence(self) -> Iterator[Evidence]:
-        run, training = self.plan.run, self.training
-        low, high = map(show.duration, training.search.best.step_range_s)
-        trace, waits = "A PyTorch profiler trace of a few steps", training.breakdown_s
-        yield "Step time, without data stalls", f"{low} to {high}", "The training log, at the full size"
-        yield "Waiting for data", f"{show.duration(waits['data'])} a step" if waits["data"] > 1e-9 else "none", trace
-        if run.cluster.accelerators > 1:
-            yield (
-                "Exposed communication",
-                f"{show.duration(waits['communication'])} a step",
-                "That trace from every rank, and nccl-tests",
-            )
-        yield "Peak memory", show.gib(run.stages["memory"].demand), "The device's own counter, over a whole step"
-        yield "Checkpoint write", show.duration(training.recovery.write_s), "One timed save"
-        yield "Restart", show.duration(training.recovery.saving.restart_s), "One rehearsed failure"
 
 
 REPORT = TrainingReport

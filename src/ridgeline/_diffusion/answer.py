@@ -1,0 +1,100 @@
+"""A diffusion service on each kind of hardware, and the changes to the job that would make it cheaper or fit."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from ridgeline._base.rerun import Settings, reruns
+from ridgeline._cost.constants import Constants
+from ridgeline._diffusion.batch import Sampling
+from ridgeline._diffusion.fleet import DiffusionFleet, FleetSizer, sampling_of
+from ridgeline._spec.diffusion_job import DiffusionJob
+from ridgeline._spec.hardware import Node
+from ridgeline._spec.model import Model
+from ridgeline._spec.prices import Prices, PriceTurn, PriceUsed
+
+_LEAST_GAIN = 1.05
+
+
+@dataclass(frozen=True)
+class SamplingChange:
+    settings: Settings
+    changes_output: bool
+    fleet: DiffusionFleet
+
+
+@dataclass(frozen=True, kw_only=True)
+class DiffusionAnswer:
+    job: DiffusionJob
+    sampling: Sampling
+    options: list[DiffusionFleet]  # those that meet the targets first, then the cheapest
+    unfit: dict[str, str]  # by accelerator
+    changes: list[SamplingChange]
+    prices: list[PriceUsed]
+    turn: PriceTurn | None
+    caveats: list[str]
+
+
+def changes_to_try(job: DiffusionJob, node: Node, *, fits: bool) -> Iterator[Settings]:
+    part, wide = node.accelerator, job.precision in ("bf16", "fp16")
+    compiles = not job.compile and part.software != "xla"
+    if fits and compiles:
+        yield {"compile": True}
+    if wide and ("fp8" in part.flops_per_s or not fits):
+        yield {"precision": "fp8"} | ({"compile": True} if fits and compiles else {})
+    if job.offload == "none" and part.host_link_bytes_per_s:
+        yield {"offload": "model"}
+    if job.offload != "layers" and part.host_link_bytes_per_s:
+        yield {"offload": "layers"}
+
+
+def _cost(fleet: DiffusionFleet) -> float:
+    whole = fleet.offline_usd or fleet.usd_per_hour
+    return fleet.accelerators * (fleet.offline_s or 1.0) if whole is None else whole
+
+
+def _standing(fleet: DiffusionFleet) -> tuple[float, ...]:
+    missing = 0.0 if fleet.meets_targets else fleet.latency_s.at_percentile
+    return missing, fleet.usd_per_hour is None, _cost(fleet), fleet.latency_s.mean
+
+
+def _helps(fleet: DiffusionFleet, best: DiffusionFleet | None) -> bool:
+    if best is None or fleet.meets_targets != best.meets_targets:
+        return best is None or fleet.meets_targets
+    cheaper, quicker = _cost(best) / _cost(fleet), best.latency_s.at_percentile / fleet.latency_s.at_percentile
+    return cheaper >= _LEAST_GAIN or (quicker >= _LEAST_GAIN and (math.isclose(cheaper, 1) or not best.meets_targets))
+
+
+def diffusion_answer(
+    job: DiffusionJob, model: Model, nodes: Sequence[Node], prices: Prices, constants: Constants, network: float | None
+) -> DiffusionAnswer:
+    def sized(asked: DiffusionJob, node: Node) -> DiffusionFleet | None:
+        return FleetSizer(asked, model, node, constants, network).fleet(prices.usd_per_hour(node.accelerator.key))
+
+    sizers = {node.accelerator.key: FleetSizer(job, model, node, constants, network) for node in nodes}
+    found = {key: sizer.fleet(prices.usd_per_hour(key)) for key, sizer in sizers.items()}
+    options = sorted(filter(None, found.values()), key=_standing)
+    best = next(iter(options), None)
+    leader = sizers[best.accelerator] if best else next(iter(sizers.values()))
+    tried = reruns(
+        lambda settings: sized(job.model_copy(update=settings), leader.node),
+        changes_to_try(job, leader.node, fits=best is not None),
+    )
+    rivals = [each for each in options if each.meets_targets and each.usd_per_hour]
+    turn = None
+    if len(rivals) > 1:
+        turn = prices.turn(rivals[0].accelerator, _cost(rivals[0]), rivals[1].accelerator, _cost(rivals[1]))
+    return DiffusionAnswer(
+        job=job,
+        sampling=sampling_of(job, model),
+        options=options,
+        unfit={key: sizers[key].why_unfit() for key, fleet in found.items() if fleet is None},
+        changes=[
+            SamplingChange(settings, "precision" in settings, fleet)
+            for settings, fleet in tried
+            if fleet and _helps(fleet, best)
+        ],
+        prices=[used for each in options if (used := prices.used(each.accelerator))],
+        turn=turn,
+        caveats=leader.caveats(),
+    )

@@ -1,0 +1,47 @@
+"""What a diffusion pipeline needs of memory: its transformer, its text encoders and its VAE."""
+
+from dataclasses import dataclass, replace
+from typing import cast
+
+from ridgeline._cost.footprint import weight_parts
+from ridgeline._diffusion.batch import Batch, Sampling, Split
+from ridgeline._plan.model_memory import Holder, Needs
+from ridgeline._spec.catalog import build_cluster
+from ridgeline._spec.diffusion_model import DiffusionModel
+from ridgeline._spec.hardware import Node
+from ridgeline._spec.precision import PRECISIONS
+
+_MOST_RANKS = 32
+
+
+@dataclass(frozen=True, kw_only=True)
+class DiffusionNeeds(Needs):
+    """Several accelerators share the tokens and the transformer's weights. Each has the encoders and the VAE."""
+
+    passes: int
+    offload: str
+
+    def _batch(self, node: Node, count: int) -> Batch:
+        model = cast(DiffusionModel, self.model)
+        sampling = Sampling(model=model, steps=1, passes=self.passes, precision=self.precision, offload=self.offload)
+        split = Split(ring=count, weight_shards=count)
+        return Batch(sampling, split, self.sequences, build_cluster(node, count), self.constants)
+
+    def inference_bytes(self, node: Node, count: int = 1) -> dict[str, float | None]:
+        held = self._batch(node, count).memory_bytes
+        return {"weights" if name == "transformer" else name: size for name, size in held.items()}
+
+    def holder(self, node: Node) -> Holder:
+        batches = (self._batch(node, 2**power) for power in range(_MOST_RANKS.bit_length()))
+        batch = next((each for each in batches if each.fits), None)
+        needed, used_bytes = (batch.split.accelerators, batch.peak_bytes) if batch else (None, None)
+        return replace(super().holder(node), needed=needed, used_bytes=used_bytes)
+
+    def fitting_changes(self, node: Node) -> dict[str, int]:
+        changed = {f"--offload {kind}": replace(self, offload=kind) for kind in ("model", "layers")}
+        for precision in (PRECISIONS["fp8"], PRECISIONS["nf4"]):
+            narrower = replace(self, precision=precision, weights=weight_parts(self.model, precision))
+            changed[f"--precision {precision.name}"] = narrower
+        now = self.holder(node).needed
+        counts = {flag: needs.holder(node).needed for flag, needs in changed.items()}
+        return {flag: count for flag, count in counts.items() if count and (now is None or count < now)}

@@ -1,0 +1,186 @@
+"""A service that makes images or clips: the fleet that `serve` would size, and what it asks of the chain."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import cast
+
+from ridgeline._base import show
+from ridgeline._base.categories import Category
+from ridgeline._base.rerun import Settings
+from ridgeline._diffusion.answer import changes_to_try
+from ridgeline._diffusion.fleet import DiffusionFleet, FleetSizer
+from ridgeline._diffusion.splits import AXES
+from ridgeline._plan.basis import Basis
+from ridgeline._plan.chain.follow import follow_chain
+from ridgeline._plan.chain.housing import network_stage, workload_cluster
+from ridgeline._plan.chain.service import intake_stages, stages_if_unfit, start_stages
+from ridgeline._plan.defaults import Defaults
+from ridgeline._plan.job import AcceleratorPool, Demand, Job, Run, SizedBy, Violation
+from ridgeline._plan.roofline import Roofline, kernel_points, roofline_of
+from ridgeline._plan.stage import Stage, StageName
+from ridgeline._plan.trial import Trial
+from ridgeline._site.slowdown import Slowdown, slowdown
+from ridgeline._spec.diffusion_job import DiffusionJob
+from ridgeline._spec.workload import Workload
+
+_CHANGES = {
+    "compile": "compile the transformer",
+    "precision": "compute in {}",
+    "offload": "offload {} to the host",
+}
+_OFFLOADED = {"model": "each idle part", "layers": "its layers"}
+
+
+def _missed(fleet: DiffusionFleet, job: DiffusionJob) -> Violation | None:
+    reached, deadline = show.duration(fleet.latency_s.at_percentile), show.duration(job.deadline)
+    if fleet.meets_targets:
+        return None
+    if fleet.out_of_reach:
+        return Violation(
+            "missed-target", f"One alone takes {show.duration(fleet.request_s)}, over the deadline of {deadline}."
+        )
+    if fleet.overloaded:
+        return Violation("overloaded", f"It is overloaded above {show.number(fleet.capacity_requests_per_s)} a second.")
+    if fleet.latency_s.at_percentile <= (job.deadline or fleet.latency_s.at_percentile):
+        return Violation("no-margin", f"It would run at more than {show.percent(job.max_utilization)} of its capacity.")
+    taken = "The job takes" if job.offline else f"At p{job.percentile:g} one takes"
+    return Violation("missed-target", f"{taken} {reached}, over the deadline of {deadline}.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Diffusion(Job):
+    sizer: FleetSizer
+    fleet: DiffusionFleet | None  # None if the model does not fit
+
+    @staticmethod
+    def sized_by(workload: Workload) -> SizedBy:
+        return "file" if workload.tables.cluster.accelerators or cast(DiffusionJob, workload.job).replicas else "load"
+
+    @staticmethod
+    def size(workload: Workload, basis: Basis) -> Run:
+        asked, given = cast(DiffusionJob, workload.job), workload.tables.cluster
+        slowed = slowdown(workload.nodes[0].accelerator, workload.tables.site)
+        node = slowed.slowed(workload.nodes[0])
+
+        def sized() -> tuple[FleetSizer, DiffusionFleet | None]:
+            sizer = FleetSizer(asked, workload.model, node, basis.constants, given.network)
+            return sizer, sizer.fleet(basis.prices.usd_per_hour(node.accelerator.key), given.accelerators)
+
+        sizer, fleet = basis.once((asked, node, given.network, given.accelerators), sized)
+        nearest = sizer.smallest(given.accelerators)
+        cluster = workload_cluster(workload, fleet.accelerators if fleet else nearest.split.accelerators)
+        job = Diffusion(
+            workload=workload,
+            basis=basis,
+            demand=Demand(cluster=cluster, unit="clips" if sizer.sampling.model.makes_video else "images"),
+            stages={} if fleet else stages_if_unfit(nearest.peak_bytes, cluster, sizer.why_unfit(given.accelerators)),
+            assumptions=(*cluster.node.assumptions, *slowed.assumptions),
+            warnings=tuple(sizer.caveats()),
+            alerts=tuple(sizer.caveats()),
+            sizer=sizer,
+            fleet=fleet,
+        )
+        return follow_chain(job._running(fleet, slowed) if fleet else job)
+
+    def _stages(
+        self, fleet: DiffusionFleet, spent_s: dict[Category, float], defaults: Defaults
+    ) -> dict[StageName, Stage]:
+        single, cluster, shares = fleet.pipeline.batches[0], self.demand.cluster, fleet.breakdown
+        offered, tokens = self.sizer.job.rate or fleet.requests_per_s, single.sampling.model.canvas.text_tokens
+        host = spent_s["host"] + spent_s["transfer"], shares["host"]
+        held = f"{show.gib(fleet.peak_memory_bytes)} of {show.gib(fleet.memory_capacity_bytes)}"
+        attention = f"attention is {show.percent(fleet.attention_share)} of it"
+        exchanges = single.step_ledger.where(lambda row: row.group is not None)
+        return {
+            **start_stages(self.workload, cluster, single.all_weights_bytes, fleet.replicas, defaults),
+            **intake_stages(self.workload, cluster, tokens, offered, host, defaults),
+            "memory": Stage(
+                demand=fleet.peak_memory_bytes,
+                capacity=fleet.memory_capacity_bytes,
+                measure="device memory",
+                unit="bytes",
+                wall_s=spent_s["memory"],
+                note=f"Bandwidth limits {show.percent(shares['memory'])} of busy time; the pipeline holds {held}.",
+            ),
+            "compute": Stage(
+                demand=offered,
+                capacity=fleet.capacity_requests_per_s,
+                measure="requests a second",
+                unit="requests/s",
+                wall_s=spent_s["compute"],
+                note=f"Arithmetic limits {show.percent(shares['compute'])} of busy time, and {attention}.",
+            ),
+            "network": network_stage(
+                [(exchanges, 1.0)], float(single.step_ledger.kernels.seconds), spent_s["communication"]
+            ),
+        }
+
+    def _running(self, fleet: DiffusionFleet, slowed: Slowdown) -> "Diffusion":
+        """Waiting in the queue is shared among the stages as their busy time is."""
+        asked, defaults, wall_s = (
+            self.sizer.job,
+            Defaults(self.basis.constants),
+            fleet.offline_s or fleet.latency_s.mean,
+        )
+        spent_s = {name: wall_s * share * slowed.speeds.get(name, 1.0) for name, share in fleet.breakdown.items()}
+        stages = self._stages(fleet, spent_s, defaults)
+        low, high = (wall_s * end_s / fleet.request_s for end_s in fleet.request_range_s)
+        demand = replace(
+            self.demand,
+            run_s=fleet.offline_s,
+            units_per_s=fleet.requests_per_s,
+            accelerator_w=fleet.accelerator_power_w,
+            slowed_s=slowed.added_s(spent_s),
+        )
+        return replace(
+            self,
+            demand=demand,
+            pools=[AcceleratorPool("diffusion", fleet.accelerators, fleet.replicas)],
+            stages=stages,
+            layout=vars(fleet.layout) | {"replicas": fleet.replicas},
+            wall_s=wall_s,
+            wall_range_s=(low, high) if fleet.offline_s else None,
+            memory_bytes=fleet.memory_bytes,
+            breakdown=fleet.breakdown,
+            missed=_missed(fleet, asked),
+            overloaded=fleet.overloaded,
+            spare_latency_s=asked.deadline - fleet.latency_s.at_percentile if asked.deadline and asked.rate else None,
+            assumptions=(*self.assumptions, *defaults.used),
+        )
+
+    def pins(self) -> Settings:
+        if self.fleet is None:
+            return {}
+        found = {axis: getattr(self.fleet.layout, axis) for axis in AXES}
+        found |= {"replicas": self.fleet.replicas, "max_num_seqs": self.fleet.max_num_seqs}
+        return {f"diffusion.{name}": value for name, value in found.items()}
+
+    def _changes(self, *, fits: bool) -> Iterator[Trial]:
+        for settings in changes_to_try(self.sizer.job, self.sizer.node, fits=fits):
+            words = (_CHANGES[name].format(_OFFLOADED.get(str(value), value)) for name, value in settings.items())
+            keys = {f"diffusion.{name}": value for name, value in settings.items()}
+            caveat = "check the quality" if "precision" in settings else None
+            yield Trial(show.opening(show.listing(words)), keys, caveat, pinned=False)
+
+    def trials(self, run: Run, sized_by: SizedBy) -> Iterator[Trial]:
+        yield from self._changes(fits=True)
+        if sized_by == "file" and self.missed:
+            freed = {"cluster.accelerators": None, "diffusion.replicas": None}
+            yield Trial("Use {accelerators} accelerators", freed, pinned=False)
+
+    def trials_to_fit(self, run: Run) -> Iterator[Trial]:
+        yield from self._changes(fits=False)
+        if self.workload.tables.cluster.accelerators:
+            yield Trial("Use {accelerators} accelerators", {"cluster.accelerators": None}, pinned=False)
+
+    def roofline(self) -> Roofline | None:
+        if self.fleet is None:
+            return None
+        points = kernel_points(self.fleet.pipeline.batches[0].step_ledger)
+        return roofline_of(self.demand.cluster.accelerator, self.sizer.sampling.precision.arithmetic, points)
+
+    def figures(self, run: Run) -> dict[str, object]:
+        return {"diffusion": self.fleet}
+
+
+JOB = Diffusion

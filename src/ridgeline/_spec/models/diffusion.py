@@ -1,0 +1,170 @@
+"""From a diffusers config, or a catalog name, to a diffusion model at some size."""
+
+import math
+import re
+import tomllib
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+from ridgeline._base import limits, show
+from ridgeline._base.errors import InputError
+from ridgeline._base.files import DATA, JsonObject
+from ridgeline._spec.diffusion_model import Canvas, DiffusionModel, VaeDecoder
+from ridgeline._spec.model import Attention, Block, FeedForward, Matrix, Model, Tower
+from ridgeline._spec.models.config import Config
+from ridgeline._spec.models.diffusion_blocks import DESIGNS
+
+_LATENT_CHANNELS, _PACKED_CHANNELS = 16, 64  # of each VAE here; and as FLUX packs them, two by two
+_MODELLED = (
+    "Of diffusion models, Ridgeline has the transformers of FLUX.1, Stable Diffusion 3, Wan 2.1 and HunyuanVideo."
+)
+# Workloads that people ask for, and that no cost here describes.
+_UNSUPPORTED = {
+    "a UNet": r"unet|sd-?xl|stable-?diffusion-?(xl|v?[12])|sd-?[12](\.\d)?$|kandinsky|animatediff",
+    "a recommender": r"dlrm|dcn(-?v2)?$|deepfm|wide-?(and-)?deep|two-?tower|hstu|recommender|torchrec",
+}
+
+
+@cache
+def _tables() -> JsonObject:
+    return tomllib.loads((DATA / "diffusion.toml").read_text(encoding="utf-8"))
+
+
+def diffusion_configs() -> dict[str, JsonObject]:
+    return _tables()["models"]
+
+
+def diffusion_name(name: str) -> str | None:
+    def plain(text: str) -> str:
+        return re.sub(r"[-_. ]", "", text.strip().lower())
+
+    spellings = ((key, (key, entry["hub"], *entry.get("also", ()))) for key, entry in diffusion_configs().items())
+    return next((key for key, known in spellings if plain(name) in map(plain, known)), None)
+
+
+def unsupported(name: str) -> str | None:
+    """Why, if this names a kind of workload that is not modelled."""
+    plain = name.lower().rpartition("/")[2].replace("_", "-").replace(" ", "-")
+    kind = next((kind for kind, pattern in _UNSUPPORTED.items() if re.match(pattern, plain)), None)
+    if kind is None:
+        return None
+    return f"{name[:80]!r} is {kind}, which is unsupported: Ridgeline has no model of it." + (
+        f" {_MODELLED}" if kind == "a UNet" else ""
+    )
+
+
+def _encoder(name: str, text_tokens: int) -> Model:
+    shape = _tables()["encoders"][name]
+    hidden, heads, width, gated = shape["hidden"], shape["heads"], shape["width"], shape.get("gated", False)
+    kv_heads, head_dim = shape.get("kv_heads", heads), hidden // heads
+    attention = Attention(
+        matrices=(
+            Matrix("qkv", hidden, hidden + 2 * kv_heads * head_dim, "outputs"),
+            Matrix("out", hidden, hidden, "inputs"),
+        ),
+        heads=heads,
+        kv_heads=kv_heads,
+        head_dim=head_dim,
+        value_dim=head_dim,
+        causal=False,
+        rotary=False,
+    )
+    matrices = Matrix("up", hidden, width * (1 + gated), "outputs"), Matrix("down", width, hidden, "inputs")
+    layer = attention, FeedForward(matrices=matrices, width=width, gated=gated)
+    body = Tower(
+        hidden=hidden,
+        layers=shape["layers"],
+        blocks=tuple(Block(sublayer, shape["layers"]) for sublayer in layer),
+        fixed_tokens=shape.get("tokens", text_tokens),
+    )
+    return Model(name=name, architecture=name, kind="encoder", body=body, vocabulary=shape["vocabulary"])
+
+
+def _nearest(value: int, unit: int, first: int = 0) -> int:
+    return max(round((value - first) / unit), 0 if first else 1) * unit + first
+
+
+def _check_canvas(canvas: Canvas, name: str, decoder: VaeDecoder, patch: tuple[int, int, int]) -> None:
+    tall, wide = (side * decoder.pixels_per_latent for side in patch[1:])
+    if canvas.width % wide or canvas.height % tall:
+        nearest = f"{_nearest(canvas.width, wide)}x{_nearest(canvas.height, tall)}"
+        cause = f"{name}'s patches of {wide}x{tall} pixels do not divide {canvas.width}x{canvas.height}"
+        raise InputError(f"{cause}. The nearest valid value is {nearest}.", "size")
+    if canvas.frames > 1 and not decoder.doubles_frames:
+        raise InputError(f"{name} makes images. The nearest valid value is 1.", "frames")
+    each = decoder.frames_per_latent
+    first, unit = 1 + each * (patch[0] - 1), each * patch[0]
+    if (canvas.frames - first) % unit:
+        cause = f"{name} makes {first} and then multiples of {unit} more"
+        raise InputError(f"{cause}. The nearest valid value is {_nearest(canvas.frames, unit, first)}.", "frames")
+
+
+def read_diffusion(
+    config: Mapping[str, Any], name: str, place: object = None, canvas: Canvas | None = None
+) -> DiffusionModel:
+    read = Config(config, f"{place or name}: ")
+    if (kind := read.text("_class_name")) not in DESIGNS:
+        why = unsupported(kind) or f"{kind[:80]!r} is unsupported. {_MODELLED}"
+        raise read.refuse("_class_name", why)
+    patch_of, design_of, others = DESIGNS[kind]
+    if other := next(filter(read.get, others), None):
+        raise read.refuse(other, "makes it a model that starts from an image, which is unsupported")
+    if read.size("out_channels", _LATENT_CHANNELS) not in (_LATENT_CHANNELS, _PACKED_CHANNELS):
+        raise read.refuse("out_channels", "belongs to another VAE, which is unsupported")
+    if read.ratio("mlp_ratio", 4) != 4:
+        raise read.wrong("mlp_ratio", "4")
+    bundled = config if config is diffusion_configs().get(name) else {}
+    usual = _tables()["pipelines"][kind] | bundled.get("pipeline", {})
+    shape = _tables()["decoders"][usual["decoder"]]
+    decoder = VaeDecoder(**{key: tuple(value) if isinstance(value, list) else value for key, value in shape.items()})
+    (width, height), patch = usual["size"], patch_of(read)
+    canvas = canvas or Canvas(
+        width=width, height=height, frames=usual.get("frames", 1), text_tokens=usual["text_tokens"]
+    )
+    _check_canvas(canvas, name, decoder, patch)
+    positions = ((canvas.frames - 1) // decoder.frames_per_latent + 1) * canvas.height * canvas.width
+    tokens = positions // decoder.pixels_per_latent**2 // math.prod(patch)
+    design = design_of(read, patch, tokens, canvas.text_tokens)
+    encoders = tuple(_encoder(encoder, canvas.text_tokens) for encoder in usual["encoders"])
+    model = DiffusionModel(
+        name=name,
+        architecture=kind,
+        kind="diffusion",
+        body=Tower(
+            hidden=design.hidden,
+            layers=design.layers,
+            blocks=design.blocks,
+            fixed_tokens=tokens + design.joint * canvas.text_tokens,
+        ),
+        config=config,
+        checkpoint=bundled.get("hub"),
+        canvas=canvas,
+        latent_tokens=tokens,
+        latent_channels=_LATENT_CHANNELS,
+        text_width=encoders[0].body.hidden,
+        encoders=encoders,
+        decoder=decoder,
+        usual_steps=usual["steps"],
+        usual_guidance=usual["guidance"],
+        classifier_free=usual.get("classifier_free", False),
+    )
+    if model.parameters > limits.MODEL_PARAMETERS:
+        most = show.count(limits.MODEL_PARAMETERS)
+        raise InputError(f"{read.place}describes {show.count(model.parameters)} parameters; the limit is {most}.")
+    return model
+
+
+def at_size(model: Model, size: tuple[int, int] | None, frames: int | None, text_tokens: int | None) -> Model:
+    """Any other kind of model takes none of these."""
+    given = {"size": size, "frames": frames, "text_tokens": text_tokens}
+    if not any(given.values()):
+        return model
+    if not isinstance(model, DiffusionModel):
+        option = next(name for name, value in given.items() if value)
+        raise InputError(f"is for diffusion models, and {model.name} is not one. Leave it out.", option)
+    old = model.canvas
+    width, height = size or (old.width, old.height)
+    canvas = Canvas(width=width, height=height, frames=frames or old.frames, text_tokens=text_tokens or old.text_tokens)
+    return replace(read_diffusion(model.config, model.name, canvas=canvas), checkpoint=model.checkpoint)

@@ -1,0 +1,131 @@
+import json
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import ridgeline
+from ridgeline import InputError
+from ridgeline._cost.constants import default_constants
+from ridgeline._diffusion.fleet import FleetSizer
+from ridgeline._diffusion.queue import run_queue
+from ridgeline._spec.catalog import find_node
+from ridgeline._spec.diffusion_job import DiffusionJob
+from ridgeline._spec.models import load_model
+
+
+def sizer(model="flux", on="h100", **keys):
+    return FleetSizer(DiffusionJob(model=model, **keys), load_model(model), find_node(on), default_constants())
+
+
+def test_one_replica_waits_as_queueing_theory_says():
+    """M/D/1: the mean wait is rho / (2 (1 - rho)) of a service."""
+    arrivals = np.cumsum(np.random.default_rng(0).exponential(1 / 0.7, 200_000))
+    assert run_queue(arrivals, 1, [1.0]).latency_s.mean() == pytest.approx(1 + 0.7 / 0.6, rel=0.02)
+
+
+@settings(max_examples=60, deadline=None, derandomize=True)
+@given(gaps=st.lists(st.integers(0, 4), min_size=1, max_size=30), replicas=st.integers(1, 3), limit=st.integers(1, 3))
+def test_the_queue_agrees_with_a_clock_that_ticks(gaps, replicas, limit):
+    arrivals, batch_s, free, done, now = np.cumsum(gaps), [3, 5, 6][:limit], [0] * replicas, [], 0
+    while len(done) < len(arrivals):
+        for replica in range(replicas):
+            if free[replica] <= now and (size := min(int((arrivals <= now).sum()) - len(done), limit)):
+                free[replica] = now + batch_s[size - 1]
+                done += [free[replica]] * size
+        now += 1
+    assert list(run_queue(arrivals.astype(float), replicas, batch_s).latency_s) == list(done - arrivals)
+
+
+@pytest.mark.parametrize(
+    ("model", "keys", "low", "high"), [("flux", {}, 0.17, 0.23), ("wan", {"size": "720p"}, 0.65, 0.8)]
+)
+def test_attention_is_a_fifth_of_an_image_and_most_of_a_clip(model, keys, low, high):
+    assert low < sizer(model, rate=1, **keys).singles[0].attention_share < high
+
+
+@pytest.mark.parametrize(("rate", "deadline"), [(0.5, "9 s"), (2, "4 s"), (0.05, "6 s")])
+def test_no_fleet_given_by_hand_is_smaller(rate, deadline):
+    keys = {"rate": rate, "deadline": deadline, "compile": True}
+    best = sizer(**keys).fleet(1.0)
+    assert best.meets_targets
+    for ulysses in (1, 2, 4, 8):
+        if replicas := (best.accelerators - 1) // ulysses:
+            assert not sizer(**keys, ulysses=ulysses, replicas=replicas).fleet(1.0).meets_targets
+
+
+def test_seconds_joules_and_dollars_follow_by_hand():
+    fleet = sizer(offline=1000, replicas=2, max_num_seqs=1).fleet(3.6)
+    assert fleet.offline_s == pytest.approx(500 * fleet.request_s)
+    assert fleet.usd_per_request == pytest.approx(fleet.request_s * 0.001)
+    assert fleet.energy_per_request_j == pytest.approx(fleet.request_s * fleet.accelerator_power_w)
+    assert 400 < fleet.accelerator_power_w <= 700
+
+
+def test_guidance_doubles_the_work_unless_it_is_distilled():
+    def denoising_s(model, guidance):
+        return sizer(model, rate=1, guidance=guidance).fleet(None).phases_s["denoising"]
+
+    assert denoising_s("sd3.5-large", 7) == pytest.approx(2 * denoising_s("sd3.5-large", 1), rel=0.1)
+    assert denoising_s("flux", 7) == denoising_s("flux", 1)
+
+
+def test_offload_fits_a_small_card_and_costs_time():
+    whole, offloaded = (
+        sizer(on="rtx-4090", rate=0.01, ring=1, offload=kind).fleet(None) for kind in ("none", "layers")
+    )
+    assert whole is None
+    assert offloaded.breakdown["transfer"] > 0
+
+
+def test_a_service_goes_along_the_whole_chain(tmp_path):
+    tables = {"diffusion": {"model": "wan2.1-1.3b", "rate": "2/min", "deadline": "1 min"}}
+    result = ridgeline.plan(tables, report=tmp_path / "clips.html")
+    fleet = json.loads(result.to_json())["diffusion"]
+    assert (result.feasible, result.accelerators, result.cost.unit) == (True, fleet["accelerators"], "clips")
+    assert fleet["latency_s"]["at_percentile"] <= 60
+    assert "2 clips a minute" in (tmp_path / "clips.html").read_text()
+
+
+@pytest.mark.parametrize("keys", [{"offline": 5000, "deadline": "2 h"}, {"rate": 1, "deadline": "10 ms"}])
+@pytest.mark.parametrize("on", ["h100", "t4"])
+def test_every_outcome_has_a_page(tmp_path, keys, on):
+    result = ridgeline.plan({"diffusion": {"model": "flux-schnell"} | keys}, on=on, report=tmp_path / "page.html")
+    assert result.feasible == (on == "h100" and "offline" in keys)
+    assert len(str(result).splitlines()) <= 45
+
+
+def test_lora_adapts_attention_and_a_long_clip_is_split():
+    lora = ridgeline.train("flux", on="h100", accelerators=1, lora_rank=16, size=512)
+    adapters = (19 * 8 + 38 * 4) * 16 * 2 * 3072
+    assert lora.memory_bytes["gradients"] == pytest.approx(4 * adapters, rel=0.1)
+    assert lora.launch is None
+    assert ridgeline.train("hunyuanvideo", on="h100", accelerators=32, global_batch=4).layout["cp"] == 8
+
+
+@pytest.mark.parametrize(
+    ("model", "keys", "message"),
+    [
+        ("flux", {"size": "1000x1024"}, "size: .*do not divide.*nearest valid value is 992x1024"),
+        ("flux", {"frames": 9}, "makes images"),
+        ("wan", {"frames": 80}, "nearest valid value is 81"),
+        ("wan", {"size": "wide"}, "WIDTHxHEIGHT"),
+        ("qwen3-8b", {"size": 512}, "is for diffusion models"),
+        ("sdxl", {}, "is a UNet, which is unsupported"),
+        ("dlrm-v2", {}, "is a recommender, which is unsupported"),
+    ],
+)
+def test_bad_input_names_the_nearest_valid_value(model, keys, message):
+    with pytest.raises(InputError, match=message):
+        ridgeline.train(model, on="h100", **keys)
+
+
+def test_a_pipelines_folder_is_read_and_other_classes_are_unsupported(tmp_path):
+    (tmp_path / "transformer").mkdir()
+    (config := tmp_path / "transformer" / "config.json").write_text('{"_class_name": "WanTransformer3DModel"}')
+    assert load_model(tmp_path).parameters == load_model("wan").parameters
+    for kind in ("UNet2DConditionModel", "CogVideoXTransformer3DModel"):
+        config.write_text(json.dumps({"_class_name": kind}))
+        with pytest.raises(InputError, match="unsupported"):
+            load_model(tmp_path)
