@@ -160,6 +160,7 @@ def _of_table(scores: dict[str, list[Score]], name: str) -> dict[str, list[Score
     return {
         column: [Score(column, [row for row in score.sources if row.source in own]) for score in pair]
         for column, pair in scores.items()
+        if any(row.source in own for row in pair[0].sources)
     }
 
 
@@ -189,7 +190,8 @@ PARTS: dict[str, Callable[[], str]] = {
     "formats": formats,
     "limits": input_limits,
     "kernels": partial(mean_errors, "kernels", "all_reduce"),
-    **{area: partial(errors_by_source, area) for area in ("vision", "serving", "collectives")},
+    **{area: partial(errors_by_source, area) for area in ("vision", "collectives")},
+    **{name: partial(errors_by_source, "serving", name) for name in ("serving", "open_load", "pools")},
     **{name: partial(errors_by_source, "training", name) for name in ("training", "finetuning")},
 }
 

@@ -26,6 +26,9 @@ EYES |= {"image_size": 32}
 BART = {"d_model": 96, "vocab_size": 211, "encoder_layers": 2, "decoder_layers": 3, "encoder_ffn_dim": 112}
 BART |= {"decoder_ffn_dim": 176, "encoder_attention_heads": 4, "decoder_attention_heads": 6}
 
+EARS = {"hidden_size": 48, "num_hidden_layers": 2, "num_attention_heads": 4, "intermediate_size": 192}
+WHISPER = {"d_model": 48, "encoder_layers": 2, "encoder_attention_heads": 4, "encoder_ffn_dim": 112}
+
 POOLED = {"head_dim": 32, "q_lora_rank": 56, "o_groups": 3, "o_lora_rank": 20, "compress_ratios": [0, 4, 128, 4]}
 INDEX = {"index_n_heads": 5, "index_head_dim": 16}
 BLOCKS = {"sparse_attention_config": {"sparse_attention_freq": [0, 1, 1, 1]}, "moe_layer_freq": [0, 0, 1, 1]}
@@ -88,6 +91,8 @@ CLOSE = [
     ),
     ("Dinov2ForImageClassification", EYES | {"use_swiglu_ffn": True, "num_labels": 70}),
     ("CLIPModel", {"text_config": TEXT, "vision_config": EYES, "projection_dim": 40}),
+    ("VoxtralForConditionalGeneration", {"text_config": WIDE, "audio_config": EARS}),
+    ("Qwen2AudioForConditionalGeneration", {"text_config": GROUPED, "audio_config": WHISPER}),
 ]
 
 
@@ -106,7 +111,7 @@ def test_parameters(architecture, sizes):
     module, model = build(architecture, sizes)
     expected = sum(weight.numel() for weight in module.parameters())
     assert model.parameters == pytest.approx(expected, rel=0 if (architecture, sizes) in EXACT else 2e-3)
-    assert not model.notes or architecture in ("CLIPModel", "DeepseekV4ForCausalLM")
+    assert not model.notes or architecture == "CLIPModel"
 
 
 @pytest.mark.parametrize(

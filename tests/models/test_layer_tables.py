@@ -30,8 +30,8 @@ def test_published_counts(name, published, active):
 def test_compressed_cache_by_hand():
     tokens = 2**20
     cache = cache_parts(load_model("deepseek-v4-flash"), tokens, kv_bytes_per_value=1, tp=8)
-    assert cache.full_bytes == 512 * (21 * tokens / 4 + 20 * tokens / 128)
-    assert (cache.window_bytes, cache.indexer_bytes) == (43 * 128 * 512, 21 * 132 * tokens / 4)
+    assert cache.full_bytes == (448 + 2 * 64 + 8) * (21 * tokens / 4 + 20 * tokens / 128)
+    assert (cache.window_bytes, cache.indexer_bytes) == (43 * 128 * 584, 21 * 132 * tokens / 4)
 
 
 def test_fp4_experts_in_an_fp8_checkpoint():

@@ -35,7 +35,8 @@ def test_bits_apply_to_every_parameter():
 def test_windows_are_reported_apart_and_count_toward_fit():
     result = memory("mistral-7b", context=32768, sequences=40, on="rtx-4090")
     assert result.kv_bytes_per_token == 0
-    assert result.inference_bytes["cache"] == 40 * result.sequence_cache_bytes["window"] == 40 * 4096 * 131072
+    assert result.sequence_cache_bytes["window"] == 4096 * 131072
+    assert result.inference_bytes["cache"] == (40 * 4096 + 2 * 2048) * 131072  # with two chunks of a prompt in flight
     assert result.accelerators[0].needed == 2
 
 

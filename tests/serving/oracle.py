@@ -204,7 +204,7 @@ class Oracle:
 
     def ready_s(self, sequence):
         front_end_s = self.costs.front_end_s + self.costs.front_end_token_s * sequence.prompt
-        return sequence.sent_s + front_end_s * (not self.prefilled)
+        return sequence.sent_s + (self.costs.handover_s if self.prefilled else front_end_s)
 
     def load(self, at_s):
         return sum(each.last_token_s is None or each.last_token_s > at_s for each in self.dealt)
@@ -266,6 +266,8 @@ class OraclePool:
         sequence = self.sequences[index]
         sequence.sent_s = at_s
         sequence.ready_s = self.lanes[0].ready_s(sequence)
+        if self.router == "prefix-aware":
+            sequence.ready_s += self.lanes[0].costs.front_end_token_s * sequence.prompt
         self.unrouted.append(sequence)
         self.unrouted.sort(key=lambda each: (each.ready_s, each.index))
 

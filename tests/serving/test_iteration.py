@@ -114,7 +114,7 @@ def test_a_format_without_arithmetic_saves_bytes_and_no_products():
 
 def test_cache_room_is_what_weights_and_working_memory_leave():
     replica = replica_of()
-    beside_weights_bytes = 0.9 * replica.node.accelerator.memory_bytes - 2 * 8.03e9
+    beside_weights_bytes = 0.96 * replica.node.accelerator.memory_bytes - 2 * 8.03e9
     assert 2 * GIB < beside_weights_bytes - costs_of().kv_capacity_tokens * LLAMA_TOKEN_BYTES < 5 * GIB
     assert costs_of(gpu_memory_utilization=0.5).kv_capacity_tokens < costs_of().kv_capacity_tokens / 2
     assert all(costs_of("llama-3.1-70b", engine=engine).kv_capacity_tokens < 0 for engine in ENGINES)
@@ -179,7 +179,7 @@ def test_a_vision_model_gains_from_batching_until_memory_runs_out():
         ("vllm", "h100-sxm", 1024, 8192),
         ("vllm", "a100-sxm-80gb", 256, 2048),
         ("vllm", "l40s", 256, 2048),
-        ("sglang", "rtx-4090", 2048, 2048),
+        ("sglang", "rtx-4090", 2048, 4096),
         ("sglang", "b200", 2048, 16384),
     ],
 )

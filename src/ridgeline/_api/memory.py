@@ -76,8 +76,8 @@ def _assumptions(needs: Needs, nodes: Sequence[Node]) -> list[str]:
     return [
         *assumed,
         "Training is of one sample at a time, with Adam and nothing sharded or recomputed.",
-        "It runs under the usual engine for the hardware, with its default batch limits and share of memory (90% in"
-        " vLLM). Accelerators are counted in powers of two.",
+        "It runs under the usual engine for the hardware, with its default batch limits and share of memory. That adds"
+        " padding to mxfp4 experts, and a prompt's chunks to a cache with windows. Accelerators come in powers of two.",
         *(str(assumption) for node in nodes for assumption in node.assumptions),
         *calibration_notes(needs.constants),
     ]

@@ -50,6 +50,8 @@ def _summary(validation: Validation, found: Score) -> dict[str, Any]:
     held_out = validation.held_out.get(found.column)
     left_out = {entry.source: entry.median_error for entry in held_out.sources} if held_out else {}
     outcomes = asdict(validation.outcomes) if validation.outcomes and found.column == "step_s" else {}
+    if validation.overload_right is not None and found is validation.scores[0]:
+        outcomes["overload_right"] = validation.overload_right
     return {
         "error": found.error,
         "held_out_error": held_out.error if held_out else None,

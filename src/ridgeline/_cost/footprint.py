@@ -14,6 +14,7 @@ Role = Literal["dense", "expert", "head"]
 
 _STATE_BYTES = 4  # recurrent states accumulate over the whole sequence, so they are kept in fp32
 _CONVOLUTION_BYTES = 2
+_POOLED_BYTES = 4
 _INDEX_KEY_BYTES = 1 + 4 / 128  # an indexer's keys are fp8, with an fp32 scale for each 128
 
 
@@ -92,7 +93,7 @@ class CacheParts:
     window_bytes: Values  # sliding and chunked layers, which stop growing at their window
     indexer_bytes: Values
     cross_bytes: Values  # the encoder's keys and values, in an encoder-decoder
-    state_bytes: Values  # recurrent layers, whatever the context
+    state_bytes: Values  # recurrent layers and unfinished runs of compressed attention, whatever the context
 
     @property
     def total_bytes(self) -> Values:
@@ -102,6 +103,10 @@ class CacheParts:
 def cached_values(layer: Attention, tp: Values = 1) -> Values:
     """For one token of one layer on one accelerator. Each rank holds whole KV heads, or the whole latent vector."""
     return layer.latent_dim or np.ceil(layer.kv_heads / tp) * (layer.head_dim + layer.value_dim)
+
+
+def _entry_bytes(layer: Attention, value_bytes: Values, tp: Values) -> Values:
+    return cached_values(layer, tp) * value_bytes + np.equal(value_bytes, 1) * layer.narrow_entry_bytes
 
 
 def state_bytes(layer: Recurrent, tp: Values = 1) -> Values:
@@ -120,10 +125,12 @@ def cache_parts(model: Model, context_tokens: Values, kv_bytes_per_value: Values
             state = state + block.count * state_bytes(layer, tp)
         if not isinstance(layer, Attention) or layer.reuses_cache or not (layer.causal or layer.cross):
             continue
-        token_bytes = block.count * cached_values(layer, tp) * kv_bytes_per_value
+        token_bytes = block.count * _entry_bytes(layer, kv_bytes_per_value, tp)
         indexer = indexer + block.count * layer.index_dim * _INDEX_KEY_BYTES * tokens / (layer.compression or 1)
         if layer.compression:
             full = full + token_bytes * tokens / layer.compression
+            runs = 2 if layer.top_k else 1  # an indexed layer's overlap
+            state = state + block.count * runs * layer.compression * layer.pooled_values * _POOLED_BYTES
         if layer.cross:
             cross = cross + token_bytes * ((model.encoder and model.encoder.fixed_tokens) or tokens)
         elif layer.window:
@@ -135,3 +142,14 @@ def cache_parts(model: Model, context_tokens: Values, kv_bytes_per_value: Values
 
 def cache_bytes(model: Model, context_tokens: Values, kv_bytes_per_value: Values = 2, tp: Values = 1) -> Values:
     return cache_parts(model, context_tokens, kv_bytes_per_value, tp).total_bytes
+
+
+def passing_bytes(model: Model, kv_bytes_per_value: float, tp: int) -> tuple[float, float]:
+    """What a prompt's token holds only until its chunk is done: in layers with a window, and waiting to be pooled."""
+    layers = [(block.count, block.sublayer) for block in model.body.blocks if isinstance(block.sublayer, Attention)]
+    windowed = (count * _entry_bytes(each, kv_bytes_per_value, tp) for count, each in layers if _slides(each))
+    return float(sum(windowed)), float(sum(count * each.pooled_values * _POOLED_BYTES for count, each in layers))
+
+
+def _slides(layer: Attention) -> bool:
+    return bool(layer.window) and layer.causal and not layer.reuses_cache

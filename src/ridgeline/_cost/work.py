@@ -33,6 +33,7 @@ class Pass:
     routing_spread: Values = 0.0  # standard deviation of the experts' popularity, as a share of its mean
     lora_rank: int | None = None
     lora_targets: tuple[str, ...] = PROJECTIONS
+    served_adapters: int = 0  # an engine holds this many, and a batch reads those that its rows ask for
     eager: bool = False  # RMSNorm, rotary, gating and adapters run as PyTorch's separate element-wise operators
     casts_for_adapters: bool = False  # fp32 adapters on 16-bit layers, each with its own copy of the input
     wide_loss: bool = True  # the loss works on fp32 copies of the logits

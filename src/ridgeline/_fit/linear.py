@@ -20,9 +20,19 @@ def _predict(tangents: Sequence[Linear], constants: Constants) -> Predicted:
     }
 
 
+def _unmagnified(run: MeasuredRun, tangent: Linear) -> MeasuredRun:
+    """With each error and its slopes divided by the leverage, which leaves the best constants where they are."""
+    measured, slopes = dict(run.measured), dict(tangent.slopes)
+    for column, leverage in tangent.leverage.items():
+        slopes[column] = slopes[column] / leverage
+        if column in measured and (figure := tangent.figures.get(column)):
+            measured[column] = figure * (float(measured[column]) / figure) ** (1 / leverage)
+    return replace(run, measured=measured, setup=replace(tangent, slopes=slopes))
+
+
 def stand_in(suite: Suite, runs: Sequence[MeasuredRun], constants: Constants) -> tuple[Suite, Sequence[MeasuredRun]]:
     """A suite and runs to fit on, which are exact at `constants`. A suite that is quick to predict is its own."""
     if suite.linearise is None:
         return suite, runs
-    tangents = [replace(run, setup=suite.linearise(run.setup, constants)) for run in runs if run.setup is not None]
+    tangents = [_unmagnified(run, suite.linearise(run.setup, constants)) for run in runs if run.setup is not None]
     return replace(suite, predict=_predict, group=lambda each: each.names, linearise=None), tangents

@@ -102,6 +102,10 @@ _KNOWN = {
     "output_tokens": _tokens("completion tokens", "output length", "output len", "osl", "generated tokens"),
     "max_batch": Column(("max num seqs", "max batch size", "max running requests")),
     "max_batched_tokens": _tokens("max num batched tokens", "max num tokens"),
+    "replicas": Column(("num replicas", "replica count")),
+    "prefix_caching": Column(("enable prefix caching",)),
+    "chunked_prefill": Column(("enable chunked prefill",)),
+    "prefix_tokens": _tokens("prefix length", "prefix len", "shared prefix"),
     "speculative_tokens": _tokens("num speculative tokens"),
     "acceptance": Column(("acceptance rate",)),
     "output_tokens_per_s": Column(

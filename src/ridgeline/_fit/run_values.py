@@ -68,3 +68,17 @@ def unknown_links(table: InputTable) -> Iterator[str]:
             if name not in ("", "none", *known) and not (column == "intra_link" and name.startswith(known)):
                 cause = f"the {column} {name[:60]!r} is unknown, so the node's own is used."
                 yield f"{table.source}: {cause} {suggest(name[:60], known)}"
+
+
+def without_broken_clocks(table: InputTable) -> InputTable:
+    """A first token before its request is a load generator's lost timestamp, which spoils the run's duration too."""
+    broken = table.numbers("ttft_ms") < 0
+    spoiled = [name for name in ("ttft_ms", "output_tokens_per_s") if name in table and broken.any()]
+    return table.with_text({name: np.where(broken, "", table.text(name)).tolist() for name in spoiled})
+
+
+def broken_clocks(table: InputTable) -> Iterator[str]:
+    if lines := [str(table.lines[row]) for row in np.flatnonzero(table.numbers("ttft_ms") < 0)]:
+        where = f"line {lines[0]}" + (f" and {len(lines) - 1:,} more" if len(lines) > 1 else "")
+        cause = f"{table.heading('ttft_ms')} is negative, so it and the throughput are not scored."
+        yield f"{table.source}, {where}: {cause}"

@@ -18,7 +18,13 @@ from ridgeline._base.tables.columns import Matcher, unknown_column
 from ridgeline._base.tables.measures import spelled
 from ridgeline._base.tables.reader import read_body, read_head
 from ridgeline._fit.run_columns import run_columns
-from ridgeline._fit.run_values import in_own_words, unknown_links, unknown_software
+from ridgeline._fit.run_values import (
+    broken_clocks,
+    in_own_words,
+    unknown_links,
+    unknown_software,
+    without_broken_clocks,
+)
 from ridgeline._fit.suite import MeasuredRun, ModelFinder, Suite
 from ridgeline._spec.model import Model
 from ridgeline._spec.models import load_model
@@ -44,6 +50,7 @@ def model_finder(folder: Path | None) -> ModelFinder:
 
 
 def _measured(table: InputTable, suite: Suite) -> list[dict[str, float | str]]:
+    table = without_broken_clocks(table)
     numbers = {column: table.numbers(column, minimum=0) for column in suite.scatter}
     words = {column: table.text(column) for column in suite.labels}
     return [
@@ -90,7 +97,7 @@ def parse_runs(
 
 
 def table_warnings(table: InputTable) -> list[str]:
-    return [*table.warnings, *unknown_software(table), *unknown_links(table)]
+    return [*table.warnings, *unknown_software(table), *unknown_links(table), *broken_clocks(table)]
 
 
 def table_runs(suite: Suite, table: InputTable, find_model: ModelFinder) -> list[MeasuredRun]:

@@ -49,6 +49,8 @@ class Linear:
     values: Array
     figures: Mapping[str, float]
     slopes: Mapping[str, Array]  # by column, with an entry for each name
+    # By column, how many times a queue magnifies an error in the costs. The fit weighs the error in the costs.
+    leverage: Mapping[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)

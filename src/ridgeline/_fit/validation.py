@@ -6,6 +6,7 @@ from pathlib import Path
 from ridgeline._base.option_table import ColumnChoices
 from ridgeline._base.tables import TableReading
 from ridgeline._cost.constants import Constants
+from ridgeline._fit.open_load import overload_right
 from ridgeline._fit.outcomes import Outcomes, outcomes
 from ridgeline._fit.record import read_record
 from ridgeline._fit.runs import BUNDLED, SUITES, bundled_paths, find_suite, read_runs, table_warnings
@@ -22,6 +23,7 @@ class Validation:
     scores: list[Score]
     held_out: dict[str, Score]  # by column, for bundled runs: as the refit scored each source with it left out
     outcomes: Outcomes | None
+    overload_right: float | None  # the share of open loads that are rightly called too much, or not
     reading: TableReading | None  # of a user's table
     warnings: list[str]
 
@@ -42,6 +44,7 @@ def validate_table(path: Path, models: Path | None, constants: Constants, chosen
         scores=scores(suite, runs, predicted),
         held_out=_held_out(suite, runs) if path.parent == BUNDLED and not constants.calibration else {},
         outcomes=outcomes(runs, predicted) if suite.name == "training" else None,
+        overload_right=overload_right(runs, predicted),
         reading=None if path.parent == BUNDLED else table.reading,
         warnings=[] if path.parent == BUNDLED else table_warnings(table),
     )

@@ -9,7 +9,14 @@ from ridgeline._cost.footprint import CacheParts, WeightParts, cache_parts, weig
 from ridgeline._cost.graph import forward
 from ridgeline._cost.kernels import native_format
 from ridgeline._cost.software import runtime_reserve_bytes
-from ridgeline._serving.engine.capacity import cache_room_bytes, held_weights_bytes, runtime_bytes
+from ridgeline._serving.engine.capacity import (
+    cache_room_bytes,
+    chunk_bytes,
+    held_weights_bytes,
+    open_batches,
+    padding_bytes,
+    runtime_bytes,
+)
 from ridgeline._serving.engine.profiles import default_batching, engine_of, find_engine
 from ridgeline._serving.engine.replica import Replica
 from ridgeline._spec.catalog import build_cluster
@@ -79,7 +86,9 @@ class Needs:
         heads = [layer.heads for layer in layers if isinstance(layer, Attention | Recurrent)]
         tp = math.gcd(count, _MOST_TENSOR_RANKS, *heads)
         engine = find_engine(None, node)
-        return Replica(model=self.model, node=node, precision=self.precision, engine=engine, tp=tp, pp=count // tp)
+        cached = PRECISIONS[{0.5: "fp4", 1: "fp8", 4: "fp32"}.get(self.kv_bytes_per_value, "bf16")]
+        base = Replica(model=self.model, node=node, precision=self.precision, kv_precision=cached, engine=engine)
+        return replace(base, tp=tp, pp=count // tp)
 
     def _activations_bytes(self, replica: Replica) -> float:
         if self.model.kind == "decoder":  # whatever else `serve` takes out of the engine's share of memory
@@ -94,10 +103,11 @@ class Needs:
     def inference_bytes(self, node: Node, count: int = 1) -> dict[str, float | None]:
         """On each of `count` accelerators, under the engine that is usual on them."""
         replica = self._replica(node, count)
-        cache_bytes = self.sequences * float(self.cache(replica.tp).total_bytes) / replica.pp
+        cache_bytes = self.sequences * float(self.cache(replica.tp).total_bytes)
+        cache_bytes += chunk_bytes(replica, default_batching(replica), self.context_tokens or 0, open_batches(replica))
         return {
-            "weights": self.weights.total_bytes / count,
-            "cache": cache_bytes if self.shaped else None,
+            "weights": self.weights.total_bytes / count + padding_bytes(replica),
+            "cache": cache_bytes / replica.pp if self.shaped else None,
             "activations": self._activations_bytes(replica) if self.shaped else None,
             "runtime": runtime_bytes(replica, self.constants),
         }

@@ -161,7 +161,7 @@ def _cache_facts(cache_bytes: dict[str, float], bytes_per_token: float) -> Facts
         "window": ("Windows", "which stops growing at the window"),
         "indexer": ("Indexer", "in fp8"),
         "cross": ("Cross attention", "for the encoder's output"),
-        "state": ("Recurrent state", "whatever the context"),
+        "state": ("State", "whatever the context"),
     }
     held = [(*parts[part], size) for part, size in cache_bytes.items() if size]
     return Facts([(label, f"{show.size(size)} a sequence, {how}") for label, how, size in held])

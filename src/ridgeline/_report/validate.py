@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ridgeline._base import show
+from ridgeline._fit.open_load import HELD_RATE, TARGET_FACTOR, kept_up
 from ridgeline._fit.outcomes import Outcomes
 from ridgeline._fit.scoring import FEWEST_RUNS, Score
 from ridgeline._fit.validation import Validation
@@ -24,21 +25,23 @@ COLUMN_NAMES = {
     "ttft_p99_ms": "p99 time to first token",
     "tpot_p99_ms": "p99 time per output token",
     "power_w": "power",
+    HELD_RATE: "the highest rate that holds a target",
 }
+_OF_TABLE = {"finetuning": " in fine-tuning", "open_load": " under an open load", "pools": " with separate pools"}
 _PLOT_COLUMNS, _PLOT_ROWS = 56, 14
 _MOST_LISTED = 40
 
 
 def _figure_name(validation: Validation, column: str) -> str:
-    return COLUMN_NAMES[column] + (" in fine-tuning" if validation.name == "finetuning" else "")
+    return COLUMN_NAMES[column] + _OF_TABLE.get(validation.name, "")
 
 
 def _pairs(validation: Validation, column: str, source: str | None = None) -> list[tuple[float, float]]:
     """Measured, then predicted."""
     return [
         (float(run.measured[column]), float(value))
-        for run, value in zip(validation.runs, validation.predicted[column], strict=True)
-        if column in run.measured and value > 0 and source in (None, run.source)
+        for run, value in zip(validation.runs, validation.predicted.get(column, ()), strict=False)
+        if column in run.measured and kept_up(run) and value > 0 and source in (None, run.source)
     ]
 
 
@@ -79,7 +82,8 @@ def _score_section(validation: Validation, found: Score, on_page: bool) -> Secti
         for entry in found.sources
     ]
     rows.append(["mean", "", show.percent(found.error), "", ""] + ([show.percent(held_out.error)] if held_out else []))
-    headings = ["Source", "Runs", "Median", "p90", "Bias"] + (["Left out"] if held_out else [])
+    counted = "Sweeps" if found.column == HELD_RATE else "Runs"
+    headings = ["Source", counted, "Median", "p90", "Bias"] + (["Left out"] if held_out else [])
     blocks: list[Block] = [Table(headings, rows)]
     pairs = _pairs(validation, found.column)
     if on_page and pairs:
@@ -101,9 +105,20 @@ def _outcomes_section(outcomes: Outcomes) -> Section:
     return Section("Memory, layouts and ranges", [Facts(pairs)] if pairs else [])
 
 
+def _overload_section(right: float) -> Section:
+    method = (
+        "Only runs that kept up are scored. A sweep's target is a token's mean time at"
+        f" {TARGET_FACTOR:g} times what was measured under its lightest load."
+    )
+    return Section(
+        "Open loads", [Facts([("Overloaded or not, called rightly", show.percent(right))]), Paragraph(method)]
+    )
+
+
 def _runs_section(validation: Validation) -> Section:
     """A short table is worth reading run by run."""
-    column = validation.scores[0].column if validation.scores else next(iter(validation.suite.scatter))
+    scored = (found.column for found in validation.scores if found.column in validation.predicted)
+    column = next(scored, next(iter(validation.suite.scatter)))
     rows = [
         (run.id, show.number(value), show.number(float(run.measured[column])) if column in run.measured else "-")
         for run, value in zip(validation.runs, validation.predicted[column], strict=True)
@@ -128,6 +143,7 @@ def validate_document(validations: Sequence[Validation], notes: Sequence[str], o
     for validation in validations:
         sections += [_score_section(validation, found, on_page) for found in validation.scores]
         sections += [_outcomes_section(validation.outcomes)] if validation.outcomes else []
+        sections += [] if validation.overload_right is None else [_overload_section(validation.overload_right)]
         sections.append(_runs_section(validation))
     method = f"The mean is over sources with {FEWEST_RUNS} runs or more, of each one's median absolute error."
     if any(validation.held_out for validation in validations):

@@ -64,6 +64,8 @@ class Attention(Sublayer):
     latent_dim: int | None = None  # MLA: the cached vector, its rotary part included
     top_k: int | None = None  # sparse attention: the tokens that an indexer picks
     compression: int = 0  # beside its window, it keeps one entry for this many tokens; `top_k` picks among those
+    pooled_values: int = 0  # that each token leaves in fp32 until its run is complete, to be pooled into that entry
+    narrow_entry_bytes: int = 0  # what an 8-bit entry takes beyond a byte a value: a 16-bit rotary part, and scales
     index_heads: int = 0
     index_dim: int = 0
     reuses_cache: bool = False  # reads the keys and values of an earlier layer, and keeps none of its own
@@ -137,6 +139,17 @@ class Tower:
 
 
 @dataclass(frozen=True, kw_only=True)
+class ImageRule:
+    """How a model's processor turns a square image into patches, and those into tokens."""
+
+    fit: Literal["native", "resized", "tiles"]  # kept at its own size; scaled to one tile; or cut up, with a thumbnail
+    patch_pixels: int
+    tile_patches: int
+    merged: int  # patches in a token
+    most_tiles: int = 1
+
+
+@dataclass(frozen=True, kw_only=True)
 class Model:
     name: str
     architecture: str
@@ -144,6 +157,9 @@ class Model:
     body: Tower
     encoder: Tower | None = None  # of an encoder-decoder
     vision: Tower | None = None  # of a vision-language model: held in memory, and idle on text
+    image_rule: ImageRule | None = None
+    audio: Tower | None = None  # of a model that listens: Whisper's encoder, on windows of 30 seconds
+    audio_window_tokens: int = 0  # that the language model reads for each window
     vocabulary: int = 0  # rows of the token embedding
     head: Matrix | None = None  # logits for each token, or classes for each sample
     head_per_token: bool = True
@@ -172,7 +188,7 @@ class Model:
 
     @property
     def towers(self) -> tuple[Tower, ...]:
-        return tuple(tower for tower in (self.body, self.encoder, self.vision) if tower)
+        return tuple(tower for tower in (self.body, self.encoder, self.vision, self.audio) if tower)
 
     @property
     def experts(self) -> int:

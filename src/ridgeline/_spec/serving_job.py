@@ -8,6 +8,7 @@ from ridgeline._base import limits
 from ridgeline._base import option_table as takes
 from ridgeline._base.errors import InputError, Problem
 from ridgeline._base.option_table import NUMBER, SHARE, SWITCH, TIME, WHOLE, WHOLE_OR_ZERO, one_of, option
+from ridgeline._spec.media import DEFAULT_IMAGE_PIXELS, Media
 from ridgeline._spec.shared_options import COLUMN, PRECISION, JobTable
 
 _TOKENS = WHOLE.within(1, limits.REQUEST_TOKENS)
@@ -79,6 +80,10 @@ class ServingJob(JobTable):
     prefix_hit_rate: float | None = option(SHARE.within(0, 0.999), "Share of prompt tokens that are found cached.")
     turns: int | None = option(WHOLE.within(1, 1000), "Requests in a session; each prompt repeats the last exchange.")
     turn_gap: float | None = option(TIME, "Mean time between a session's requests.", unset="30s")
+    images: int = option(WHOLE_OR_ZERO.within(0, 1000), "In each request. Their tokens add to the prompt.", "0")
+    image_size: int | None = option(WHOLE.within(16, 16384), "Pixels along an image's side.", unset="1024")
+    audio: float | None = option(TIME.within(0.01, 86_400), "In each request, such as 30s.")
+    embed: bool | None = option(SWITCH, "A decoder returns each prompt's embedding, and no answer.", unset="off")
     burstiness: float = option(NUMBER.within(0.01, 1000), "1 is Poisson; less is burstier, as in vllm bench.", "1")
     daily_peak: float | None = option(NUMBER.within(1, 12), "The busiest hour over the mean rate; sizes for that hour.")
 
@@ -117,6 +122,8 @@ class ServingJob(JobTable):
     gpu_memory_utilization: float | None = option(SHARE.within(0.05, 1), "Of memory, for the engine.", unset=_ENGINES)
     speculative_tokens: int = option(WHOLE_OR_ZERO.within(0, limits.SPECULATIVE_TOKENS), "Drafted in each step.", "0")
     acceptance: float | None = option(SHARE, "The chance that a drafted token is kept. Needed with drafts.")
+    adapters: int = option(WHOLE_OR_ZERO.within(0, 10_000), "LoRA adapters that are served at once.", "0")
+    lora_rank: int | None = option(WHOLE.within(1, 512), "The largest rank among them.", unset="16")
 
     flood: float = option(NUMBER.within(1, 1000), "What if: the last tenant sends this many times its rate.", "10")
     noisy_loss: float | None = option(SHARE.within(0.01, 0.99), "What if: a neighbour takes this share of bandwidth.")
@@ -141,11 +148,28 @@ class ServingJob(JobTable):
         limits = {name: getattr(self, f"prefill_{name}") or getattr(self, name) for name in LIMIT_OPTIONS}
         return self.model_copy(update=(own if any(own.values()) else {}) | limits)
 
+    @property
+    def media(self) -> Media:
+        pixels = self.image_size or DEFAULT_IMAGE_PIXELS
+        return Media(images=self.images, image_pixels=pixels, audio_s=self.audio or 0.0)
+
     def problems(self) -> Iterator[Problem]:
         yield from self._load_problems()
         yield from self._tenant_problems()
         yield from self._prefix_problems()
+        yield from self._request_problems()
         yield from self._fleet_problems()
+
+    def _request_problems(self) -> Iterator[Problem]:
+        if self.image_size and not self.images:
+            yield Problem("is required with an image size: the images in each request, such as 1.", "images")
+        if self.lora_rank and not self.adapters:
+            yield Problem("is required with a LoRA rank: the adapters served at once, such as 8.", "adapters")
+        if self.embed:
+            answering = self.given(("output_tokens", "tpot", "speculative_tokens", "prefill_replicas"))
+            answering += ["tenant"] if any(tenant.tpot or tenant.output_tokens for tenant in self.tenant) else []
+            for name in answering + ["pools"] * (self.pools == "separate"):
+                yield Problem("cannot go with embed, which writes no answer. Its target is a deadline.", name)
 
     def _load_problems(self) -> Iterator[Problem]:
         loads = self.given(("rate", "concurrency", "offline", "requests", "tenant"))

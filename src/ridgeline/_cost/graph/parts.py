@@ -159,12 +159,14 @@ class Builder:
         launches, reads = (parts, parts) if run.eager else (1, 1)
         down, up = replace(shape, columns=rank * parts), replace(shape, depth=rank, columns=share * shape.columns)
         inputs, outputs = shape.rows * shape.depth, up.rows * up.columns
+        served = run.served_adapters
+        touched = served * (1 - (1 - 1 / served) ** shape.rows) if served else 0.0
         products = [
             Kernel(
                 name="lora",
                 kind="matrix",
                 flops=side.flops,
-                moved_bytes=values * run.value_bytes,
+                moved_bytes=(values + touched * side.depth * side.columns) * run.value_bytes,
                 arithmetic=run.wide_arithmetic,
                 shape=side,
                 weights="trained",

@@ -1,16 +1,22 @@
 """What is left of an accelerator's memory for the KV cache."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ridgeline._cost.constants import Constants
-from ridgeline._cost.footprint import cache_bytes, parameters_by_role, stored_precision, weights_bytes
+from ridgeline._cost.footprint import cache_bytes, parameters_by_role, passing_bytes, stored_precision, weights_bytes
 from ridgeline._cost.software import runtime_reserve_bytes
 from ridgeline._serving.engine.profiles import engine_of, kv_precision, running_precision
 from ridgeline._serving.engine.replica import Batching, Replica
-from ridgeline._spec.model import Attention, Convolution, Experts, FeedForward, Model
+from ridgeline._spec.choices import PROJECTIONS
+from ridgeline._spec.media import encodings
+from ridgeline._spec.model import Attention, Convolution, Experts, FeedForward, Matrix, Model, Tower
+from ridgeline._spec.precision import Precision
 
 _STREAM_COPIES = 4  # the residual, a norm's output, and a sublayer's input and output
 _LOGIT_COPIES = 4  # logits, probabilities, and the values and indices of their sort, each in 4 bytes
+_EXPERT_WIDTH_TILE = 128
 _FAR_TOKENS = 2**24  # past every window
 
 
@@ -44,32 +50,113 @@ def cache_shape(replica: Replica) -> CacheShape:
     return CacheShape(one - none, 1 - (farther - far) / (one - none), none)
 
 
-def held_weights_bytes(replica: Replica) -> float:
-    """On one accelerator. Each data-parallel attention rank has its own copy of all but the experts."""
-    model, precision = replica.model, running_precision(replica)
-    experts_bytes = parameters_by_role(model)["expert"] * stored_precision(model, precision, "expert").stored_bytes
-    others_bytes = weights_bytes(model, precision) - experts_bytes
-    drafter = 1 + 1 / model.body.layers if replica.speculative_tokens else 1
-    return drafter * (experts_bytes / replica.attention_dp + others_bytes) / (replica.tp * replica.pp)
+def open_batches(replica: Replica) -> int:
+    """Iterations in flight at once: one in each stage, and one more in an engine that schedules ahead."""
+    engine = engine_of(replica)
+    return (replica.pp if engine.pipelines else 1) + engine.overlaps_host
 
 
-def _widest_values(replica: Replica) -> float:
-    """For one token, in the feed-forward layer that holds most at once."""
-    widest = 0.0
+def chunk_bytes(replica: Replica, batching: Batching, context_tokens: float, batches: int) -> float:
+    """What a long prompt holds on each tensor rank beyond its own cache, with chunks in this many open iterations.
+
+    A window lets go of old tokens only when an iteration is done.
+    """
+    tokens = batches * batching.max_num_batched_tokens if batching.enable_chunked_prefill else context_tokens
+    windowed_bytes, pooled_bytes = passing_bytes(replica.model, kv_precision(replica).bits / 8, replica.tp)
+    window = max((layer.window or 0 for layer in replica.model.sublayers if isinstance(layer, Attention)), default=0)
+    return windowed_bytes * min(max(context_tokens - window, 0), tokens) + pooled_bytes * min(context_tokens, tokens)
+
+
+def request_bytes(replica: Replica, batching: Batching, context_tokens: float, batches: int) -> float:
+    """The most cache that one request holds on each tensor rank."""
+    kept_bytes = cache_bytes(replica.model, context_tokens, kv_precision(replica).bits / 8, replica.tp)
+    return float(kept_bytes) + chunk_bytes(replica, batching, context_tokens, batches)
+
+
+def _expert_split(replica: Replica) -> tuple[int, int]:
+    """The groups of ranks among which experts are dealt, and the ranks that divide each expert."""
+    if replica.attention_dp > 1:
+        return replica.tp * replica.attention_dp, 1
+    return replica.ep, max(replica.tp // replica.ep, 1)
+
+
+def _padding(size: float, tile: int) -> float:
+    return math.ceil(size / tile) * tile / size
+
+
+def _experts_format(replica: Replica) -> Precision:
+    return stored_precision(replica.model, running_precision(replica), "expert")
+
+
+def _experts_bytes(replica: Replica) -> float:
+    return parameters_by_role(replica.model)["expert"] * _experts_format(replica).stored_bytes
+
+
+def padding_bytes(replica: Replica) -> float:
+    """On one accelerator. Kernels for mxfp4 work on whole tiles, so each rank's part of an expert is padded."""
+    layer = next((each for each in replica.model.sublayers if isinstance(each, Experts)), None)
+    if layer is None or _experts_format(replica).name != "mxfp4" or not (tiles := engine_of(replica).expert_tile):
+        return 0.0
+    _, parts = _expert_split(replica)
+    hidden = _padding(layer.expert.matrices[0].inputs, tiles.get(replica.node.accelerator.family, tiles["any"]))
+    width = _padding(layer.expert.width / parts, _EXPERT_WIDTH_TILE)
+    return (hidden * width - 1) * _experts_bytes(replica) / replica.accelerators
+
+
+def _adapter_values(matrices: Sequence[Matrix], ways: int) -> float:
+    """For each unit of rank. Tensor ranks divide one side of a matrix, and each holds the other whole."""
+    values = 0.0
+    for matrix in matrices:
+        outputs = [] if matrix.name == "router" else matrix.adapted_outputs(PROJECTIONS)
+        values += len(outputs) * matrix.inputs / (ways if matrix.split == "inputs" else 1)
+        values += sum(outputs) / (ways if matrix.split == "outputs" else 1)
+    return values
+
+
+def _adapters_bytes(replica: Replica) -> float:
+    """On each tensor rank. vLLM reserves a slot for each adapter in every projection, those of the experts too."""
+    if not replica.adapters:
+        return 0.0
+    values, (holders, parts) = 0.0, _expert_split(replica)
     for block in replica.model.body.blocks:
         layer = block.sublayer
+        values += block.count * _adapter_values(layer.matrices, replica.tp)
+        if isinstance(layer, Experts):
+            values += block.count * layer.experts / holders * _adapter_values(layer.expert.matrices, parts)
+    return replica.adapters * replica.lora_rank * values * replica.precision.activation_bytes
+
+
+def held_weights_bytes(replica: Replica) -> float:
+    """As loaded, on one accelerator. Each data-parallel attention rank has its own copy of all but the experts."""
+    model, experts_bytes = replica.loaded_model, _experts_bytes(replica)
+    others_bytes = weights_bytes(model, running_precision(replica)) - experts_bytes
+    drafter = 1 + 1 / model.body.layers if replica.speculative_tokens else 1
+    own_bytes = drafter * (experts_bytes / replica.attention_dp + others_bytes) / replica.tp
+    return (own_bytes + _adapters_bytes(replica)) / replica.pp + padding_bytes(replica)
+
+
+def _widest_values(tower: Tower, tp: int) -> float:
+    """For one token, in the feed-forward layer that holds most at once."""
+    widest = 0.0
+    for block in tower.blocks:
+        layer = block.sublayer
         if isinstance(layer, FeedForward):
-            widest = max(widest, 3 * layer.width / replica.tp)
+            widest = max(widest, 3 * layer.width / tp)
         elif isinstance(layer, Convolution):  # an image is one token
             widest = max(widest, 3 * layer.positions_in * layer.channels_in)
         elif isinstance(layer, Experts):
-            widest = max(widest, layer.top_k * (3 * layer.expert.width / replica.tp + replica.model.body.hidden))
+            widest = max(widest, layer.top_k * (3 * layer.expert.width / tp + tower.hidden))
     return widest
 
 
 def activation_bytes(replica: Replica, tokens: float) -> float:
-    values = _STREAM_COPIES * replica.model.body.hidden + _widest_values(replica)
-    return tokens * values * replica.precision.activation_bytes
+    """The encoders run before the language model, on all the images or audio of one request or more."""
+    passes = [(replica.model.body, tokens)]
+    for each in encodings(replica.model, replica.media):
+        requests = max(tokens / each.prompt_tokens, 1) if each.prompt_tokens else 1
+        passes.append((each.tower, requests * each.samples * each.positions))
+    values = max(rows * (_STREAM_COPIES * tower.hidden + _widest_values(tower, replica.tp)) for tower, rows in passes)
+    return values * replica.precision.activation_bytes
 
 
 def runtime_bytes(replica: Replica, constants: Constants) -> float:
@@ -83,7 +170,7 @@ def cache_room_bytes(replica: Replica, batching: Batching, constants: Constants)
     weights = held_weights_bytes(replica)
     working = activation_bytes(replica, batching.max_num_batched_tokens) + runtime_bytes(replica, constants)
     if engine.budget == "everything":
-        logits_bytes = batching.max_num_seqs * replica.model.vocabulary * 4 * _LOGIT_COPIES
+        logits_bytes = batching.max_num_seqs * replica.model.vocabulary * 4 * _LOGIT_COPIES * (not replica.embeds)
         return share * memory_bytes - weights - working - logits_bytes
     if engine.budget == "cache":
         return share * (memory_bytes - weights - working)

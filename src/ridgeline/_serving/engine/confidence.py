@@ -9,6 +9,7 @@ from ridgeline._cost.constants import Constants
 from ridgeline._cost.kernels import native_format
 from ridgeline._serving.engine.profiles import engine_of, kv_precision, running_precision
 from ridgeline._serving.engine.replica import Replica
+from ridgeline._spec.media import media_tokens
 from ridgeline._spec.model import Attention, Recurrent
 
 Figure = Literal["throughput", "tpot", "ttft"]
@@ -25,6 +26,10 @@ def _model_features(replica: Replica) -> list[str]:
         "recurrent layers": any(isinstance(layer, Recurrent) for layer in layers),
         "sparse attention": any(isinstance(layer, Attention) and layer.top_k for layer in layers),
         "an encoder": model.encoder is not None,
+        "images": replica.media.images > 0,
+        "audio": replica.media.audio_s > 0,
+        "LoRA adapters": replica.adapters > 0,
+        "embeddings": replica.embeds,
         "speculative decoding": replica.speculative_tokens > 0,
     }
     return [feature for feature, present in features.items() if present]
@@ -106,6 +111,14 @@ def assumptions(replica: Replica) -> list[str]:
     found = [
         f"The engine streams its answers, its KV cache is in {kv_precision(replica).name}, and {memory[engine.budget]}."
     ]
+    if engine.release and not replica.engine_version:
+        found.append(f"Its defaults are those of {engine.name} {engine.release}.")
+    if tokens := media_tokens(replica.model, replica.media):
+        found.append(
+            f"Images and audio add {tokens:,} tokens to each prompt. The host's time to decode them is left out."
+        )
+    if replica.adapters:
+        found.append("Every adapter stays loaded, adapts every projection, and is asked for as often as the others.")
     if replica.speculative_tokens:
         found.append("The drafter costs one layer and the head for each token, as EAGLE and multi-token prediction do.")
     return found

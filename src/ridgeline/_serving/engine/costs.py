@@ -21,7 +21,8 @@ class IterationCosts:
     tokens: Array  # knots, ascending from 1; a decoding sequence counts as `tokens_per_sequence`
     mixed_s: Array
     sequence_s: float = 0.0
-    request_s: float = 0.0  # the lane's own time to take a request in and let it go, and to encode its images and audio
+    request_s: float = 0.0  # the lane's own time to take a request in and let it go
+    encoders_s: float = 0.0  # likewise for its images and audio, but only where its prompt is read
     cached_token_s: float = 0.0
     pair_s: float = 0.0
     window: int = 0  # of windowed or sparse layers; 0 if there are none
@@ -32,6 +33,7 @@ class IterationCosts:
     accepted_per_step: float = 1.0  # tokens that a decode step yields, on average
     front_end_s: float = 0.0  # before a request reaches the scheduler; it delays that request alone
     front_end_token_s: float = 0.0  # likewise, for each prompt token
+    handover_s: float = 0.0  # in their place, in a pool that only decodes
 
     # Schedulers side by side, among which requests are dealt: data-parallel attention ranks times the batches in
     # flight in a pipeline. An iteration's cost is its latency through all stages, with every lane as busy as this one.

@@ -12,6 +12,8 @@ from ridgeline._serving.engine.costs import ForwardCosts, IterationCosts, LaneTo
 from ridgeline._serving.engine.passes import IterationTime, Runner
 from ridgeline._serving.engine.profiles import ENGINES
 from ridgeline._serving.engine.replica import Batching, Replica
+from ridgeline._spec.media import encodings
+from ridgeline._spec.model import Model
 
 _TYPICAL_CONTEXT, _TYPICAL_PROMPT = 1024.0, 512.0
 _PROBES = np.array([0.25, 0.5, 4.0, 8.0])  # contexts, in windows, between which attention's slopes are read off
@@ -71,6 +73,17 @@ def _mixed_table(runner: Runner, most_tokens: int, window: int) -> _Table:
     return _Table(tokens, np.asarray(spent.seconds)[: len(tokens)] - pairs_s, key_s, window_key_s)
 
 
+def _encoders_s(replica: Replica, constants: Constants) -> float:
+    """For a request's images and audio. Towers stay in 16 bits, and their sizes vary too much for a captured graph."""
+    spent_s = 0.0
+    for each in encodings(replica.model, replica.media):
+        body = replace(each.tower, fixed_tokens=each.positions)
+        model = Model(name=replica.model.name, architecture="", kind="encoder", body=body)
+        tower = Replica(model=model, node=replica.node, precision=model.precision, engine=replica.engine, tp=replica.tp)
+        spent_s += float(Runner(tower, constants).single_pass(each.samples, each.positions, replayed=False).seconds)
+    return spent_s
+
+
 def accepted_per_step(replica: Replica) -> float:
     """The model's own token, and each drafted one up to the first that is rejected."""
     return sum(replica.acceptance**kept for kept in range(replica.speculative_tokens + 1))
@@ -86,6 +99,22 @@ def lane_cache_bytes(replica: Replica, batching: Batching, constants: Constants)
     return capacity.cache_room_bytes(replica, batching, constants) * replica.pp / batches
 
 
+def starts_with(replica: Replica, batching: Batching, costs: IterationCosts, context_tokens: float) -> bool:
+    """Whether the cache has room for one such request while its prompt is read, in a model with windows."""
+    if not costs.window_cache_share:
+        return True
+    cache_bytes = costs.kv_capacity_tokens * costs.kv_bytes_per_token / replica.tp
+    batches = lane_count(replica) // replica.attention_dp
+    needed_bytes = capacity.request_bytes(replica, batching, context_tokens, capacity.open_batches(replica))
+    return needed_bytes <= batches * cache_bytes
+
+
+def logged_cache_tokens(replica: Replica, batching: Batching, constants: Constants, context_tokens: float) -> float:
+    """A lane's cache as vLLM logs it: the requests of this length that fit, each with a chunk, times the length."""
+    request_bytes = capacity.request_bytes(replica, batching, context_tokens, 1)
+    return lane_cache_bytes(replica, batching, constants) / request_bytes * context_tokens
+
+
 def replica_costs(
     replica: Replica, batching: Batching, constants: Constants, context_tokens: float = _TYPICAL_CONTEXT
 ) -> IterationCosts:
@@ -94,13 +123,15 @@ def replica_costs(
     decode = _decode_table(runner, batching.max_num_seqs, window, context_tokens)
     mixed = _mixed_table(runner, batching.max_num_batched_tokens, window)
     shape = capacity.cache_shape(replica)
-    request_s, token_s = map(float, runner.front_end_s(decode.seconds[0]))
+    front_end_s, token_s = map(float, runner.front_end_s(decode.seconds[0]))
     return IterationCosts(
         sequences=decode.knots,
         decode_s=decode.seconds,
         tokens=mixed.knots,
         mixed_s=mixed.seconds,
         sequence_s=decode.sequence_s,
+        request_s=float(runner.request_s()),
+        encoders_s=_encoders_s(replica, constants),
         cached_token_s=decode.key_s,
         pair_s=mixed.key_s,
         window=window,
@@ -108,8 +139,9 @@ def replica_costs(
         window_pair_s=mixed.window_key_s,
         tokens_per_sequence=1 + replica.speculative_tokens,
         accepted_per_step=accepted_per_step(replica),
-        front_end_s=request_s,
+        front_end_s=front_end_s,
         front_end_token_s=token_s,
+        handover_s=float(runner.of_engine("handover_s")),
         lanes=lane_count(replica),
         kv_capacity_tokens=lane_cache_bytes(replica, batching, constants) / shape.token_bytes,
         window_cache_share=shape.window_share,

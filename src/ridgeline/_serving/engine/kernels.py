@@ -32,12 +32,14 @@ class EngineKernels:
         # Data-parallel attention ranks always share the experts.
         ep = replica.tp * replica.attention_dp if replica.attention_dp > 1 else replica.ep
         self.run = Pass(
-            model=replica.model,
+            model=replica.loaded_model,
             layout=Layout(tp=replica.tp, pp=replica.pp, ep=ep, dp=replica.attention_dp),
             precision=running_precision(replica),
             kv_bytes=kv_precision(replica).bits / 8,
             flash=self.engine.flash,
             routing_spread=constants.get("serving.routing_spread"),
+            lora_rank=replica.lora_rank if replica.adapters else None,
+            served_adapters=replica.adapters,
         )
 
     def of_engine(self, name: str) -> float:
@@ -120,7 +122,7 @@ class EngineKernels:
             stride=replica.tp * replica.attention_dp,
             repeat=replica.pp - 1,
         )
-        return [gather, send]
+        return [gather, send] if self.run.model.head else [send]
 
     def ledger(self, work: Work) -> Ledger:
         operators = [*map(self._fused, forward(self.run, work)), *self._transfers(work)]

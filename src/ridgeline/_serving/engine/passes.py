@@ -104,6 +104,11 @@ class Runner(EngineKernels):
         late_s = step_s * self.constants.get("serving.late_steps") if self.engine.overlaps_host else 0.0
         return self.of_engine("front_end_s") + late_s, self.of_engine("front_end_token_s")
 
-    def single_pass(self, samples: Values, tokens: int) -> IterationTime:
+    def request_s(self) -> Values:
+        """What the engine's own loop spends on taking a request in and letting it go, while the batch waits."""
+        return self.engine.host_factor * self.of_engine("request_s")
+
+    def single_pass(self, samples: Values, tokens: int, *, replayed: bool = True) -> IterationTime:
         """Of a model that does not generate."""
-        return self._spent(self.ledger(Work(phase="prefill", sequences=samples, tokens=tokens, logits=1)), 0.0, None)
+        ledger = self.ledger(Work(phase="prefill", sequences=samples, tokens=tokens, logits=1))
+        return self._spent(ledger, float(not replayed), None)

@@ -13,6 +13,7 @@ from ridgeline._base.units import GIB
 from ridgeline._cost.kernels import native_format
 from ridgeline._serving.engine.replica import Batching, Replica
 from ridgeline._spec.hardware import Accelerator, Node
+from ridgeline._spec.model import Attention, Model
 from ridgeline._spec.precision import PRECISIONS, Precision
 
 _LEAST_UTILIZATION = 0.5
@@ -21,10 +22,11 @@ _LEAST_UTILIZATION = 0.5
 @dataclass(frozen=True, kw_only=True)
 class MemoryTier:
     below_gib: float
-    families: Sequence[str] = ()
+    parts: Sequence[str] = ()
     max_num_seqs: int | None = None
     max_num_batched_tokens: int
     reserved_gib: float | None = None
+    graph_tokens: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +34,7 @@ class Engine:
     """`_data/engines.toml` explains the fields."""
 
     name: str  # also the profile of its constants
+    release: str | None = None
     source: str
     aliases: Sequence[str] = ()
     usual_on: Sequence[str] = ()
@@ -53,6 +56,8 @@ class Engine:
     head_bits: float | None = None
     metadata_bits: Mapping[str, float] = field(default_factory=dict)
     widens_weights: bool = False
+    narrows_fp32: bool = False
+    expert_tile: Mapping[str, int] = field(default_factory=dict)
     pipelines: bool = True
 
 
@@ -94,22 +99,32 @@ def engine_of(replica: Replica) -> Engine:
     """In the replica's release, and with the limits that it chooses on that accelerator."""
     engine, accelerator = _profile(replica.engine, _release(replica.engine_version)), replica.node.accelerator
     gib = accelerator.memory_bytes / GIB
-    tier = next((each for each in engine.tiers if gib < each.below_gib or accelerator.family in each.families), None)
+    names = {accelerator.key, accelerator.family}
+    tier = next((each for each in engine.tiers if gib < each.below_gib or not names.isdisjoint(each.parts)), None)
     if tier is None:
         return engine
     if tier.reserved_gib:
         engine = replace(engine, memory_utilization=round(max(1 - tier.reserved_gib / gib, _LEAST_UTILIZATION), 2))
     sequences = tier.max_num_seqs or engine.batching.max_num_seqs
     batching = replace(engine.batching, max_num_seqs=sequences, max_num_batched_tokens=tier.max_num_batched_tokens)
-    return replace(engine, batching=batching)
+    return replace(engine, batching=batching, graph_tokens=tier.graph_tokens or engine.graph_tokens)
 
 
 def default_batching(replica: Replica) -> Batching:
     return engine_of(replica).batching
 
 
+def served_precision(model: Model, engine: str) -> Precision:
+    """What an engine loads a checkpoint as, unless it is told otherwise. Encoders run outside these engines."""
+    generates = model.kind in ("decoder", "encoder-decoder")
+    narrowed = generates and model.precision.bits == 32 and ENGINES[engine].narrows_fp32
+    return PRECISIONS["bf16"] if narrowed else model.precision
+
+
 def kv_precision(replica: Replica) -> Precision:
-    """Engines keep the cache in the activations' format unless told otherwise."""
+    """Engines keep the cache in the activations' format unless told otherwise. Compressed attention's is in fp8."""
+    if any(isinstance(layer, Attention) and layer.compression for layer in replica.model.sublayers):
+        return replica.kv_precision or PRECISIONS["fp8"]
     return replica.kv_precision or PRECISIONS["fp32" if replica.precision.bits == 32 else "bf16"]
 
 

@@ -1,8 +1,9 @@
 """One copy of a model on its accelerators, and the limits within which it batches."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ridgeline._spec.hardware import Node
+from ridgeline._spec.media import Media
 from ridgeline._spec.model import Model
 from ridgeline._spec.precision import Precision
 
@@ -23,6 +24,10 @@ class Replica:
     attention_dp: int = 1
     speculative_tokens: int = 0  # drafted in each step
     acceptance: float = 0.0  # the chance that a drafted token is kept, if those before it were
+    media: Media = Media()  # noqa: RUF009  it is frozen
+    adapters: int = 0  # LoRA adapters that are loaded, and asked for equally often
+    lora_rank: int = 16
+    embeds: bool = False  # it pools a prompt's last layer into a vector, and loads no head
     streams: bool = True  # it sends each token to a client as text; False for a batch job inside one process
     gpu_memory_utilization: float | None = None  # None for the engine's default
     network_bytes_per_s: float | None = None  # of one node; None for the node's own
@@ -30,6 +35,10 @@ class Replica:
     @property
     def accelerators(self) -> int:
         return self.tp * self.pp * self.attention_dp
+
+    @property
+    def loaded_model(self) -> Model:
+        return replace(self.model, head=None, tied=False) if self.embeds else self.model
 
 
 @dataclass(frozen=True, kw_only=True)

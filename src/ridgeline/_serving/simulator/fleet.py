@@ -122,6 +122,15 @@ class Links:
         return delivered_s + self._latency_s
 
 
+def _first_pool(fleet: Fleet, priced: PricedReplica, requests: Requests) -> Pool:
+    """A router that follows prefixes tokenizes each prompt before the engine does, as llm-d's precise one does."""
+    pool = priced.pool(requests)
+    if fleet.router == "prefix-aware" and isinstance(priced, TokenReplica):
+        routing_s = priced.costs.front_end_token_s * requests.input_tokens
+        pool.front_end_s, pool.ready_s = pool.front_end_s + routing_s, pool.ready_s + routing_s
+    return pool
+
+
 def _decode_pool(fleet: Fleet, requests: Requests) -> tuple[Pool, int, str]:
     """With its lanes and its router. The prompts have been read by then, so none is worth following."""
     assert isinstance(fleet.priced, TokenReplica)
@@ -131,7 +140,7 @@ def _decode_pool(fleet: Fleet, requests: Requests) -> tuple[Pool, int, str]:
 
 def _serve_apart(fleet: Fleet, requests: Requests, clients: int | None) -> Served:
     prefill, lanes = (
-        fleet.prefill_priced.pool(requests.unanswered()),
+        _first_pool(fleet, fleet.prefill_priced, requests.unanswered()),
         fleet.prefill_replicas * fleet.prefill_priced.lanes,
     )
     links = Links(prefill, fleet.prefill_priced, fleet.priced)
@@ -157,7 +166,8 @@ def serve_requests(fleet: Fleet, requests: Requests, clients: int | None = None,
     if prefilled:
         pool, lanes, router = _decode_pool(fleet, requests)
     else:
-        pool, lanes, router = fleet.priced.pool(requests), fleet.replicas * fleet.priced.lanes, fleet.router
+        pool = _first_pool(fleet, fleet.priced, requests)
+        lanes, router = fleet.replicas * fleet.priced.lanes, fleet.router
     if not clients:
         run_open(pool, lanes, router)
     elif _in_sessions(requests):

@@ -10,7 +10,7 @@ from ridgeline._base.arrays import Array
 from ridgeline._cost.constants import Constants
 from ridgeline._cost.network.collectives import collective_s
 from ridgeline._serving.engine.costs import ForwardCosts, IterationCosts, Usage
-from ridgeline._serving.engine.iteration import lane_count, replica_usage
+from ridgeline._serving.engine.iteration import lane_count, replica_usage, starts_with
 from ridgeline._serving.engine.replica import Batching, Replica
 from ridgeline._serving.simulator import request_work
 from ridgeline._serving.simulator.batcher import Batcher
@@ -88,7 +88,10 @@ class TokenReplica:
 
     def holds(self, shape: Shape) -> bool:
         needed = request_work.last_held_tokens(self.costs, self.batching, shape.input_tokens, shape.output_tokens)
-        return bool(needed <= self.costs.kv_capacity_tokens)
+        tokens = shape.input_tokens + shape.output_tokens
+        return bool(needed <= self.costs.kv_capacity_tokens) and starts_with(
+            self.replica, self.batching, self.costs, tokens
+        )
 
     def cache_slots(self, shape: Shape) -> float:
         """How many such requests one lane's cache holds, halfway through their answers."""
@@ -122,6 +125,7 @@ class TokenReplica:
         chunk = np.minimum(room, prompt * batch)
         chunk_s = request_work.look_up(costs.tokens, costs.mixed_s, chunk + riding * costs.tokens_per_sequence)
         reading_s = prompt / chunk * (chunk_s + riding * costs.sequence_s) + pairs_s + costs.request_s
+        reading_s += costs.encoders_s * (shape.cached_tokens < shape.input_tokens)
         stepping = np.maximum(steps - prompt / chunk * riding, 0) / batch
         request_s = reading_s + own_s + stepping * request_work.look_up(costs.sequences, costs.decode_s, batch)
         tpot_s = (batch * request_s - np.minimum(batch, chunk / prompt + 1) * reading_s) / max(

@@ -82,7 +82,8 @@ class Scheduler(Pool):
         host: HostTier | None = None,
     ) -> None:
         prompt, output = requests.input_tokens, requests.output_tokens
-        super().__init__(requests, (costs.front_end_s + costs.front_end_token_s * prompt) * (not prefilled))
+        front_end_s = costs.front_end_s + costs.front_end_token_s * prompt
+        super().__init__(requests, np.full(len(requests), costs.handover_s) if prefilled else front_end_s)
         self.costs, self.batching, self.prefilled, self.host = costs, batching, prefilled, host
         self.tally = Tally()
         self.hit_tokens = np.zeros(len(requests), dtype=np.int64)  # of each prompt
@@ -127,7 +128,8 @@ class Scheduler(Pool):
         read_growth_s, held_growth = request_work.read_growth_s(costs), request_work.held_growth_tokens(costs, batching)
         max_seqs, max_tokens = batching.max_num_seqs, batching.max_num_batched_tokens
         chunked, mixes = batching.enable_chunked_prefill, batching.mixes_phases
-        capacity, request_s = float(costs.kv_capacity_tokens), float(costs.request_s)
+        capacity = float(costs.kv_capacity_tokens)
+        request_s = float(costs.request_s + costs.encoders_s * (not self.prefilled))
         fed = costs.tokens_per_sequence * mixes  # by each decoding sequence, in an iteration with prompts
         half_pair_s, windowed, prefilled = float(costs.pair_s) / 2, bool(costs.window_pair_s), self.prefilled
         stated_hits, hits, host_hits = cells(self._stated_hits), cells(self.hit_tokens), cells(self.host_hit_tokens)

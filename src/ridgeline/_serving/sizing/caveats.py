@@ -55,7 +55,12 @@ def _traffic(job: ServingJob, load: Load, generates: bool, fixed_input: bool) ->
 def _replicas(job: ServingJob, options: Sequence[FleetOption]) -> Iterator[Assumption]:
     lead = options[0]
     if not job.precision:
-        yield Assumption("Weights, as in the checkpoint", lead.precision, key="serving.precision")
+        how = (
+            "as in the checkpoint"
+            if lead.replica.precision == lead.replica.model.precision
+            else "as the engine loads them"
+        )
+        yield Assumption(f"Weights, {how}", lead.precision, key="serving.precision")
     if lead.engine and not job.engine:
         engines = dict.fromkeys(str(each.engine) for each in options)
         yield Assumption("Engine", show.listing(engines, "or"), key="serving.engine")

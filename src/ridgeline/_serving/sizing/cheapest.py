@@ -9,7 +9,7 @@ from ridgeline._base.errors import InputError
 from ridgeline._base.progress import progress
 from ridgeline._base.rerun import Setting
 from ridgeline._cost.constants import Constants
-from ridgeline._serving.engine.profiles import ENGINES, find_engine
+from ridgeline._serving.engine.profiles import ENGINES, find_engine, served_precision
 from ridgeline._serving.engine.replica import Replica
 from ridgeline._serving.simulator.fleet import Fleet
 from ridgeline._serving.simulator.priced_replica import PricedReplica, TokenReplica
@@ -119,14 +119,19 @@ def pinned(job: ServingJob, option: FleetOption) -> ServingJob:
 
 
 def _replica(job: ServingJob, model: Model, node: Node, network_bytes_per_s: float | None) -> Replica:
+    engine = find_engine(job.engine, node)
     return Replica(
         model=model,
         node=node,
-        precision=PRECISIONS[job.precision] if job.precision else model.precision,
+        precision=PRECISIONS[job.precision] if job.precision else served_precision(model, engine),
         kv_precision=PRECISIONS[job.kv_precision] if job.kv_precision else None,
-        engine=find_engine(job.engine, node),
+        engine=engine,
         speculative_tokens=job.speculative_tokens,
         acceptance=job.acceptance or 0.0,
+        media=job.media,
+        adapters=job.adapters,
+        lora_rank=job.lora_rank or Replica.lora_rank,
+        embeds=bool(job.embed),
         gpu_memory_utilization=job.gpu_memory_utilization,
         network_bytes_per_s=network_bytes_per_s,
     )
@@ -134,7 +139,7 @@ def _replica(job: ServingJob, model: Model, node: Node, network_bytes_per_s: flo
 
 def _pools(job: ServingJob, base: Replica) -> ServingJob:
     """Separate pools need a cache, and an engine that can hand it over."""
-    if generates(base.model) and not ENGINES[base.engine].local:
+    if generates(base.model) and not base.embeds and not ENGINES[base.engine].local:
         return job
     if job.asks_separate_pools:
         raise InputError(f"{base.engine} has no separate prefill and decode pools. Choose another engine.", "pools")

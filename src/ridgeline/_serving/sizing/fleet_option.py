@@ -11,6 +11,7 @@ from ridgeline._cost.constants import Constants
 from ridgeline._serving.engine.capacity import held_weights_bytes
 from ridgeline._serving.engine.confidence import Figure, range_factor, unbacked_part
 from ridgeline._serving.engine.costs import Usage
+from ridgeline._serving.engine.iteration import logged_cache_tokens
 from ridgeline._serving.engine.profiles import default_batching
 from ridgeline._serving.engine.replica import Batching, Replica
 from ridgeline._serving.launch import launch_command
@@ -201,10 +202,12 @@ def _cache(fleet: Fleet, run: Simulation) -> _Cache:
         return _Cache()
     tallies = [pool.tally for pool, _ in run.served.pools if isinstance(pool, Scheduler)]
     needed_tokens = priced.lanes * tallies[-1].peak_held_tokens
+    length = run.load.shape.input_tokens + run.load.shape.output_tokens
+    logged_tokens = logged_cache_tokens(priced.replica, priced.batching, priced.constants, length)
     return _Cache(
-        capacity_tokens=priced.lanes * float(priced.costs.kv_capacity_tokens),
+        capacity_tokens=priced.lanes * logged_tokens,
         capacity_requests=priced.lanes * priced.cache_slots(run.load.shape),
-        needed_tokens=needed_tokens,
+        needed_tokens=needed_tokens * logged_tokens / priced.costs.kv_capacity_tokens,
         needed_bytes=needed_tokens * float(priced.costs.kv_bytes_per_token),
         preemptions_per_request=sum(tally.preemptions for tally in tallies) / len(requests),
         hit_share=run.hit_shares[0],

@@ -13,6 +13,7 @@ from ridgeline._base.errors import InputError, Problem
 from ridgeline._serving.traffic import sessions
 from ridgeline._serving.traffic.load import TARGETS, TURN_GAP_S, Load, Shape, Stream
 from ridgeline._serving.traffic.requests import draw_arrivals
+from ridgeline._spec.media import media_tokens
 from ridgeline._spec.model import Model
 from ridgeline._spec.serving_job import ServingJob, Tenant
 
@@ -23,7 +24,7 @@ DEFAULT_SHAPE = Shape(1000, 250)  # near the means of Azure's chat log, 1,155 an
 DEFAULT_SEQUENCE = 128  # of an encoder such as BERT
 _GENERATING_ONLY = (
     *("ttft", "tpot", "output_tokens", "shared_prefix", "kv_precision", "prefill_replicas", "speculative_tokens"),
-    *("prefix_hit_rate", "turns", "kv_offload"),
+    *("prefix_hit_rate", "turns", "kv_offload", "images", "audio", "embed", "adapters"),
     *("max_num_batched_tokens", "chunked_prefill", "prefix_caching"),
 )
 
@@ -60,7 +61,8 @@ def _shape(job: ServingJob, model: Model, tenant: Tenant | None = None) -> Shape
     context = model.max_context or limits.CONTEXT_TOKENS
     if generates(model):
         prompt = prompt or min(int(DEFAULT_SHAPE.input_tokens), context // 2)
-        output = output or max(0, min(int(DEFAULT_SHAPE.output_tokens), context - prompt))
+        prompt += media_tokens(model, job.media)
+        output = 1 if job.embed else output or max(0, min(int(DEFAULT_SHAPE.output_tokens), context - prompt))
     else:
         prompt, output = prompt or model.body.fixed_tokens or min(DEFAULT_SEQUENCE, context), 0
     if prompt + max(output, generates(model)) > context:
@@ -80,8 +82,11 @@ def _logged(job: ServingJob, model: Model, path: Path) -> tuple["RequestLog", tu
     from ridgeline._serving.traffic.from_log import logged_shape, split_tenants
     from ridgeline._serving.traffic.request_log import read_log
 
-    log = read_log(path, generates(model), job.column, bool(job.rate))
+    log = read_log(path, generates(model) and not job.embed, job.column, bool(job.rate))
     requests, rate = log.requests, job.rate
+    requests = replace(requests, input_tokens=requests.input_tokens + media_tokens(model, job.media))
+    if job.embed:
+        requests = replace(requests, output_tokens=np.ones_like(requests.input_tokens))
     tokens = requests.input_tokens + requests.output_tokens * generates(model)
     if model.max_context and len(over := np.flatnonzero(tokens > model.max_context)):
         row = int(over[log.lines[over].argmin()])

@@ -131,6 +131,7 @@ def _latent(config: Config) -> Attention:
         value_dim=value_dim,
         latent_dim=kv_rank + rotary_dim,
         top_k=top_k or None,
+        narrow_entry_bytes=rotary_dim + kv_rank // 32 if top_k else 0,
         index_heads=index_heads,
         index_dim=index_dim,
     )
@@ -163,13 +164,10 @@ def _compressed(config: Config) -> Attention:
     small = query_rank + dim + heads
     indexed = 0 < ratio <= _MOST_INDEXED_RATIO
     index_heads, index_dim = (config.size("index_n_heads"), config.size("index_head_dim")) if indexed else (0, 0)
+    pooled = 2 * (dim + index_dim) if indexed else dim  # an indexed layer's runs overlap
     if ratio:
-        pooled = 2 * (dim + index_dim) if indexed else dim  # an indexed layer's runs overlap
         matrices.append(Matrix("compressor", hidden, 2 * pooled + index_heads, "none", 2))
         small += ratio * pooled + dim + index_dim
-        config.notes.append(
-            "Compressed attention's cache is counted by its entries alone. An engine may reserve twice as much."
-        )
     if indexed:
         matrices.append(Matrix("index_query", query_rank, index_heads * index_dim, "none"))
     return Attention(
@@ -181,6 +179,8 @@ def _compressed(config: Config) -> Attention:
         value_dim=dim,
         latent_dim=dim,
         compression=ratio,
+        pooled_values=2 * pooled if ratio else 0,  # each with its score
+        narrow_entry_bytes=(config.count("qk_rope_head_dim") or dim // 8) + dim // 64,
         top_k=config.size("index_topk") if indexed else None,
         index_heads=index_heads,
         index_dim=index_dim,

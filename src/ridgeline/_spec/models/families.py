@@ -41,6 +41,8 @@ class Family:
     text: str = ""  # of a wrapper: the families of its parts, where they do not name one
     vision: str = ""
     projector: str = "vision text text"  # its widths in turn: vision, merged (patches), text, or a vision key
+    images: Mapping[str, Any] = field(default_factory=dict)  # its processor's defaults, as fields of ImageRule
+    audio: Literal["", "pooled", "stacked"] = ""  # how the positions of its Whisper encoder become fewer tokens
 
 
 @cache

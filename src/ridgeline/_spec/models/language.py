@@ -103,14 +103,37 @@ def _side(config: Config, side: str) -> Config:
     )
 
 
-def read_encoder_decoder(config: Config, name: str) -> Model:
-    source, target = _side(config, "encoder"), _side(config, "decoder")
-    encoder, hidden = _tower(source, causal=False), config.hidden
-    if bins := config.count("num_mel_bins"):
+def _encoder_tower(source: Config) -> Tower:
+    encoder, hidden = _tower(source, causal=False), source.hidden
+    if bins := source.count("num_mel_bins"):
         # Two convolutions of width 3, the second with stride 2: each position takes two runs of the first.
         stem = Matrix("stem", 3 * (bins + hidden), hidden, "none")
         other = encoder.other_parameters + 2 * hidden
         encoder = replace(encoder, stem=stem, fixed_tokens=source.max_context, other_parameters=other)
+    return encoder
+
+
+def with_audio_tower(model: Model, wrapper: Config, audio: Config) -> Model:
+    """Whisper's encoder and a projector. Its positions are averaged in pairs, or stacked to the width of its MLP."""
+    source = audio.respelled(
+        num_hidden_layers="encoder_layers num_hidden_layers",
+        num_attention_heads="encoder_attention_heads num_attention_heads",
+        intermediate_size="encoder_ffn_dim intermediate_size",
+        max_position_embeddings="max_source_positions",
+    )
+    tower, text = _encoder_tower(source), model.body.hidden
+    if wrapper.family.audio == "pooled":
+        merged, projector = 2, (tower.hidden + 1) * text
+    else:
+        merged = max(source.size("intermediate_size") // tower.hidden, 1)
+        projector = (merged * tower.hidden + text) * text
+    tower = replace(tower, other_parameters=tower.other_parameters + projector)
+    return replace(model, audio=tower, audio_window_tokens=(tower.fixed_tokens or 0) // merged)
+
+
+def read_encoder_decoder(config: Config, name: str) -> Model:
+    source, target = _side(config, "encoder"), _side(config, "decoder")
+    encoder, hidden = _encoder_tower(source), config.hidden
     if config.architecture.endswith("EncoderModel"):
         return replace(_predicting_tokens(source, name, encoder), kind="encoder", head=None, tied=False)
     model = _predicting_tokens(target, name, _tower(target, causal=True, cross=True))

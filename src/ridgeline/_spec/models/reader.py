@@ -7,7 +7,7 @@ from typing import Any
 
 from ridgeline._base import limits, show
 from ridgeline._base.errors import InputError, suggest
-from ridgeline._spec.model import Model, Tower
+from ridgeline._spec.model import Model
 from ridgeline._spec.models import language, vision
 from ridgeline._spec.models.config import Config
 from ridgeline._spec.models.families import Family, families
@@ -77,30 +77,38 @@ def _read_text_part(wrapper: Config, name: str) -> tuple[Config, Model]:
     return text, language.read_decoder(text, name)
 
 
-def _read_vision_part(wrapper: Config, text_hidden: int) -> Tower | None:
+def _with_vision_part(model: Model, wrapper: Config) -> Model:
     if (eyes := wrapper.part("vision_config")) is None:
-        return None
-    family = _family(eyes)
+        return model
+    family, text_hidden = _family(eyes), model.body.hidden
     if family is None or family.kind != "vit":
         family = families().get(wrapper.family.vision)
     if wrapper.family.vision and family:
-        return vision.read_vision_tower(wrapper, eyes.nested_as(family), text_hidden)
+        eyes = eyes.nested_as(family)
+        tower = vision.read_vision_tower(wrapper, eyes, text_hidden)
+        return replace(model, vision=tower, image_rule=vision.read_image_rule(wrapper, eyes))
     try:
         tower = vision.read_vision_tower(wrapper, eyes.of(family or families()["vit"]), text_hidden)
     except InputError:
         wrapper.notes.append("The vision tower is of an unknown kind, and is left out of every figure.")
-        return None
+        return model
     wrapper.notes.append("The vision tower is not listed, and was read as a ViT with a projector of two layers.")
-    return tower
+    return replace(model, vision=tower)
+
+
+def _with_audio_part(model: Model, wrapper: Config) -> Model:
+    if (ears := wrapper.part("audio_config")) is None:
+        return model
+    if wrapper.family.audio:
+        return language.with_audio_tower(model, wrapper, ears.nested_as(families()["voxtral_encoder"]))
+    wrapper.notes.append("The audio tower is left out of every figure.")
+    return model
 
 
 def _read_wrapper(wrapper: Config, name: str) -> Model:
     text, model = _read_text_part(wrapper, name)
-    model = replace(
-        model, architecture=wrapper.text("model_type"), vision=_read_vision_part(wrapper, model.body.hidden)
-    )
-    if wrapper.get("audio_config"):
-        wrapper.notes.append("The audio tower is left out of every figure.")
+    model = replace(model, architecture=wrapper.text("model_type"))
+    model = _with_audio_part(_with_vision_part(model, wrapper), wrapper)
     model = with_precision(model, wrapper, text)
     note_unread(text)
     return model

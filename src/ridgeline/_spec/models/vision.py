@@ -4,9 +4,10 @@ import math
 from collections import Counter
 from dataclasses import replace
 from itertools import pairwise
+from typing import Any
 
 from ridgeline._base import limits
-from ridgeline._spec.model import Block, Convolution, Matrix, Model, Tower
+from ridgeline._spec.model import Block, Convolution, ImageRule, Matrix, Model, Tower
 from ridgeline._spec.models.config import Config
 from ridgeline._spec.models.families import families
 from ridgeline._spec.models.language import adding, classifier, read_encoder
@@ -74,10 +75,27 @@ def read_dual(config: Config, name: str) -> Model:
     return adding(replace(model, architecture=config.text("model_type")), text.parameters + projections)
 
 
+def _merged_side(wrapper: Config, vision: Config) -> int:
+    return vision.count("spatial_merge_size") or wrapper.size("spatial_merge_size", 2)
+
+
+def read_image_rule(wrapper: Config, vision: Config) -> ImageRule | None:
+    if not wrapper.family.images:
+        return None
+    patch = _side_pixels(vision, "patch_size")
+    tile_patches = (_side_pixels(vision, "image_size", 32 * patch) // patch) ** 2
+    sizes: dict[str, Any] = {
+        "patch_pixels": patch,
+        "tile_patches": tile_patches,
+        "merged": _merged_side(wrapper, vision) ** 2,
+    }
+    return ImageRule(**sizes | dict(wrapper.family.images))
+
+
 def read_vision_tower(wrapper: Config, vision: Config, text_hidden: int) -> Tower:
     """With the projector that turns its patches into the language model's tokens."""
     tower = _patch_tower(vision)
-    merge = vision.count("spatial_merge_size") or wrapper.size("spatial_merge_size", 2)
+    merge = _merged_side(wrapper, vision)
     known = {
         "vision": tower.hidden,
         "merged": tower.hidden * merge**2,
