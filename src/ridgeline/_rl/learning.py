@@ -161,7 +161,12 @@ def on_fsdp(job: RlJob) -> bool:
 def _training_job(rl: RlSetup) -> TrainingJob:
     job, longest = rl.job, -(-rl.longest_tokens // _ROUNDING_TOKENS) * _ROUNDING_TOKENS
     given = {name: getattr(job, name) for name in ("model", "precision", "lora_rank", *TRAINER_PINS)}
-    fixed = {"seq_len": longest, "global_batch": rl.train_batch, "micro_batch": 1, "virtual_stages": 1}
+    fixed: dict[str, object] = {
+        "seq_len": longest,
+        "global_batch": rl.train_batch,
+        "micro_batch": 1,
+        "virtual_stages": 1,
+    }
     if not on_fsdp(job):
         return check(TrainingJob, given | fixed | {"stack": job.stack or "megatron"})
     fixed |= {"pp": job.pp or 1, "ep": job.ep or 1, "tp": job.tp or 1, "sharding": job.sharding or "zero3"}

@@ -18,11 +18,11 @@ from ridgeline._plan.advice.size import count_trials, network_trials
 from ridgeline._plan.basis import Basis
 from ridgeline._plan.chain.follow import follow_chain
 from ridgeline._plan.chain.housing import network_stage, workload_cluster
-from ridgeline._plan.chain.stepped import Pace, RunFigures, SteppedJob
 from ridgeline._plan.defaults import Defaults
 from ridgeline._plan.job import AcceleratorPool, Run, SizedBy
 from ridgeline._plan.roofline import Roofline, kernel_points, roofline_of
 from ridgeline._plan.stage import Stage
+from ridgeline._plan.stepped import Pace, RunFigures, SteppedJob
 from ridgeline._plan.trial import Trial
 from ridgeline._rl.overrides import Overrides, overrides
 from ridgeline._rl.search import Planner, RlSearch
@@ -312,7 +312,7 @@ class Reinforcement(SteppedJob):
             lengths_table=rl.reading,
             chosen=arrangement(best) if best.fits else None,
             alternatives=[arrangement(step) for step in self.search.alternatives],
-            better=self.better and arrangement(self.better),
+            better=arrangement(self.better) if self.better else None,
         )
         return {"rl": found}
 

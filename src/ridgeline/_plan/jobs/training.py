@@ -14,12 +14,12 @@ from ridgeline._plan.advice.feed import feed_trials
 from ridgeline._plan.basis import Basis
 from ridgeline._plan.chain.follow import follow_chain
 from ridgeline._plan.chain.housing import network_stage, workload_cluster
-from ridgeline._plan.chain.stepped import Pace, RunFigures, SteppedJob
 from ridgeline._plan.defaults import Defaults
 from ridgeline._plan.job import AcceleratorPool, Run, SizedBy
 from ridgeline._plan.jobs import training_trials
 from ridgeline._plan.roofline import Roofline, kernel_points, roofline_of
 from ridgeline._plan.stage import Stage
+from ridgeline._plan.stepped import Pace, RunFigures, SteppedJob
 from ridgeline._plan.trial import Trial
 from ridgeline._spec.assumption import guess
 from ridgeline._spec.training_job import TrainingJob

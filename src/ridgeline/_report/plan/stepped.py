@@ -5,9 +5,9 @@ from typing import ClassVar, cast
 
 from ridgeline._base import show
 from ridgeline._cost.network.fabric import Fabric
-from ridgeline._plan.chain.stepped import SteppedJob
 from ridgeline._plan.job import NEVER_S
 from ridgeline._plan.outcome import Plan
+from ridgeline._plan.stepped import SteppedJob
 from ridgeline._report.plan.boxes import Box, accelerators_box, host_box, links_box, room_box
 from ridgeline._report.plan.job import Evidence, Fact, JobReport, Tile
 from ridgeline._report.plan.words import run_time_text

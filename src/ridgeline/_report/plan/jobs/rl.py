@@ -59,7 +59,7 @@ class RlReport(SteppedReport):
 
     @cached_property
     def better(self) -> Arrangement | None:
-        return self.rl.better and arrangement(self.rl.better)
+        return arrangement(self.rl.better) if self.rl.better else None
 
     def limit(self) -> str:
         run = self.plan.run
