@@ -316,7 +316,7 @@ class FleetSizer:
         if nearest.fits:
             return f"Its replicas and spares take more than the {show.plural(accelerators or 0, 'accelerator')} given."
         if nearest.peak_bytes <= self.node.accelerator.memory_bytes:
-            return f"Offloading needs {show.gib(nearest.host_bytes)} of host memory for each accelerator, which its node lacks."
+            return f"Offloading needs {show.gib(nearest.host_bytes)} of host memory each, which its node lacks."
         needs, has = show.gib(nearest.peak_bytes), show.gib(self.node.accelerator.memory_bytes)
         return f"It needs {needs} at least, and each accelerator has {has}."
 

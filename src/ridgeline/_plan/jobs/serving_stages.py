@@ -6,16 +6,14 @@ from ridgeline._cost.footprint import weights_bytes
 from ridgeline._cost.ledger import Ledger
 from ridgeline._cost.work import Work
 from ridgeline._plan.basis import Basis
-from ridgeline._plan.chain import feed
 from ridgeline._plan.chain.housing import network_stage
-from ridgeline._plan.chain.recovery import cluster_mtbf_s
+from ridgeline._plan.chain.service import intake_stages, stages_if_unfit, start_stages
 from ridgeline._plan.defaults import Defaults
 from ridgeline._plan.job import Violation
-from ridgeline._plan.stage import STAGES, Stage, StageName
+from ridgeline._plan.stage import Stage, StageName
 from ridgeline._serving.engine.passes import Runner
 from ridgeline._serving.sizing.cheapest import Sizing
 from ridgeline._serving.sizing.fleet_option import FleetOption
-from ridgeline._site import loader
 from ridgeline._spec.hardware import Cluster
 from ridgeline._spec.precision import PRECISIONS
 from ridgeline._spec.workload import Workload
@@ -34,26 +32,6 @@ def typical_pass(sizing: Sizing, option: FleetOption, basis: Basis) -> Ledger:
     return Runner(option.replica, basis.constants).ledger(work)
 
 
-def _start_stages(
-    workload: Workload, cluster: Cluster, option: FleetOption, defaults: Defaults
-) -> dict[StageName, Stage]:
-    """A service reads the store only to start, and its checkpoint is the model's weights."""
-    read_bytes_per_s = feed.find_store(workload, cluster, defaults, reads_only=True).read_bytes_per_s
-    one_bytes = weights_bytes(workload.model, option.replica.precision)
-    all_bytes = one_bytes * option.replicas
-    mtbf_s = cluster_mtbf_s(workload, cluster, defaults)
-    restart_s = defaults.constant(None, "failures.restart_s", "Restart of a replica", "s")
-    back_s = restart_s + one_bytes / read_bytes_per_s
-    starting = f"Starting every replica reads {show.size(all_bytes)}, in {show.duration(all_bytes / read_bytes_per_s)}."
-    failing = f"A replica fails every {show.duration(mtbf_s)}, and is back in {show.duration(back_s)}."
-    return {
-        "storage": Stage(
-            demand=all_bytes / restart_s, capacity=read_bytes_per_s, measure="bytes read", unit="bytes/s", note=starting
-        ),
-        "checkpoint": Stage(demand=back_s, capacity=mtbf_s, measure="restart vs MTBF", unit="s", note=failing),
-    }
-
-
 def fleet_stages(
     workload: Workload,
     cluster: Cluster,
@@ -64,11 +42,9 @@ def fleet_stages(
 ) -> dict[StageName, Stage]:
     option = sizing.options[0]
     offered = sizing.load.admitted_per_s or option.requests_per_s
-    host = feed.find_host(workload, cluster, max(round(sizing.load.shape.input_tokens), 1), defaults, raw_text=True)
-    cores = feed.cores_needed(host, cluster, offered, defaults)
-    held_bytes = loader.loader_memory_bytes(
-        min(host.cores, max(host.in_use, cores)), host.decoded_bytes, defaults.constants
-    )
+    prompt_tokens = max(round(sizing.load.shape.input_tokens), 1)
+    weights = weights_bytes(workload.model, option.replica.precision)
+    host = spent_s["host"] + spent_s["transfer"], option.breakdown.get("host", 0.0)
     most = show.number(option.capacity_requests_per_s)
 
     def share(category: Category) -> str:
@@ -77,11 +53,8 @@ def fleet_stages(
     held = f"{show.gib(option.peak_memory_bytes)} of {show.gib(option.memory_capacity_bytes)}"
     collectives = ledger.where(lambda row: row.group is not None)
     return {
-        **_start_stages(workload, cluster, option, defaults),
-        "loader": feed.loader_stage(host, offered, cores, 0.0),
-        "host": feed.host_stage(
-            host, offered, held_bytes, spent_s["host"] + spent_s["transfer"], option.breakdown.get("host", 0.0)
-        ),
+        **start_stages(workload, cluster, weights, option.replicas, defaults),
+        **intake_stages(workload, cluster, prompt_tokens, offered, host, defaults),
         "memory": Stage(
             demand=option.peak_memory_bytes,
             capacity=option.memory_capacity_bytes,
@@ -120,13 +93,5 @@ def missed_target(sizing: Sizing) -> Violation | None:
 
 def unfit_stages(sizing: Sizing, cluster: Cluster) -> dict[StageName, Stage]:
     precision = PRECISIONS[sizing.job.precision] if sizing.job.precision else sizing.model.precision
-    memory = Stage(
-        demand=weights_bytes(sizing.model, precision) / cluster.accelerators,
-        capacity=cluster.accelerator.memory_bytes,
-        measure="device memory",
-        unit="bytes",
-        exceeded=True,
-        note=next(iter(sizing.refusals.values())).cause,
-    )
-    unknown = Stage(demand=None, capacity=None, measure="", unit="s", note="Unknown, since the model does not fit.")
-    return dict.fromkeys(STAGES, unknown) | {"memory": memory}
+    each_bytes = weights_bytes(sizing.model, precision) / cluster.accelerators
+    return stages_if_unfit(each_bytes, cluster, next(iter(sizing.refusals.values())).cause)

@@ -118,7 +118,7 @@ def read_diffusion(
     bundled = config if config is diffusion_configs().get(name) else {}
     usual = _tables()["pipelines"][kind] | bundled.get("pipeline", {})
     shape = _tables()["decoders"][usual["decoder"]]
-    decoder = VaeDecoder(**{key: tuple(value) if isinstance(value, list) else value for key, value in shape.items()})
+    decoder = VaeDecoder(**shape | {key: tuple(value) for key, value in shape.items() if isinstance(value, list)})
     (width, height), patch = usual["size"], patch_of(read)
     canvas = canvas or Canvas(
         width=width, height=height, frames=usual.get("frames", 1), text_tokens=usual["text_tokens"]

@@ -54,7 +54,7 @@ class DiffusionReport(JobReport):
         yield from words.range_alerts(self.fleet) if self.service.fleet else ()
 
     def launch_section(self) -> Section | None:
-        return self.service.fleet and words.xdit_section(self.fleet, self.service.sizer.sampling)
+        return words.xdit_section(self.fleet, self.service.sizer.sampling) if self.service.fleet else None
 
     def speed_tile(self) -> Tile:
         fleet, job = self.fleet, self.service.sizer.job
