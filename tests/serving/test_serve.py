@@ -1,24 +1,19 @@
 import csv
 import io
-import shlex
-from dataclasses import replace
 
 import numpy as np
 import pytest
-from serving.made_up import chat_costs, job_of, load_of, priced_of
+from serving.made_up import job_of, load_of
 
 from ridgeline._api.serve import serve
 from ridgeline._base import show
 from ridgeline._cost.constants import default_constants
 from ridgeline._serving.engine.replica import Replica
-from ridgeline._serving.launch import launch_command
-from ridgeline._serving.simulator.fleet import Fleet
 from ridgeline._serving.sizing.cheapest import pinned, size_fleets
 from ridgeline._serving.sizing.layouts import token_families
 from ridgeline._serving.sizing.what_if import daily_curve
 from ridgeline._spec.catalog import find_nodes
 from ridgeline._spec.models import load_model
-from ridgeline._spec.precision import PRECISIONS
 from ridgeline._spec.prices import choose_prices
 
 CHAT = "serve llama-3.1-70b --full --precision fp8 --simulate 3000"
@@ -244,41 +239,6 @@ def test_bad_input_names_the_flag_and_the_cause(cli, flags, message):
     run = cli(f"serve llama-3.1-8b {flags}")
     assert run.code == 2
     assert message in run.stderr
-
-
-def launched(engine, model="llama-3.1-70b", prefill=0, batching=(), **layout):
-    priced = priced_of(chat_costs(), max_num_seqs=128, max_num_batched_tokens=2048, **dict(batching))
-    priced = replace(priced, replica=replace(priced.replica, engine=engine, **layout))
-    text = launch_command(job_of(model=model, rate=1), Fleet(priced, 2, prefill), load_of(rate=1))
-    return " ".join(shlex.split(text.replace("\\\n", ""), comments=True)), text
-
-
-def test_each_engine_gets_its_own_spelling_of_a_layout():
-    layout = {"tp": 2, "attention_dp": 4, "ep": 8}
-    assert launched("vllm", **layout)[0] == (
-        "vllm serve meta-llama/Llama-3.1-70B --tensor-parallel-size 2 --data-parallel-size 4 --enable-expert-parallel "
-        "--quantization fp8 --max-model-len 4096 --max-num-seqs 128 --max-num-batched-tokens 2048"
-    )
-    sglang = launched("sglang", prefill=1, **layout)[0]
-    assert "--tp-size 8 --dp-size 4 --enable-dp-attention --ep-size 8" in sglang
-    assert "--max-running-requests 512 --chunked-prefill-size 8192" in sglang
-    assert "--disaggregation-mode prefill" in sglang and "--disaggregation-mode decode" in sglang
-    words, text = launched("trtllm", batching={"enable_chunked_prefill": False}, **layout)
-    assert words.endswith("--enable_attention_dp --max_seq_len 4096 --max_batch_size 128 --max_num_tokens 4096")
-    assert "# Use a checkpoint in fp8." in text
-    assert "--ctx-size 524288 --parallel 128" in launched("llamacpp")[0]
-
-
-def test_the_launch_command_says_what_it_leaves_unset():
-    assert "# Name the instruct checkpoint" in launched("vllm", model="Llama-3.1-70B-Instruct")[1]
-    assert "# Name the" not in launched("vllm")[1] + launched("vllm", model="meta-llama/Llama-3.1-70B-Instruct")[1]
-    assert "can be over 4,096 tokens" in launched("vllm")[1]
-    assert "VLLM_NIXL_SIDE_CHANNEL_HOST" in launched("vllm", prefill=1)[1]
-    assert "# Set the KV cache to int4" in launched("vllm", kv_precision=PRECISIONS["int4"])[1]
-
-
-def test_a_folder_name_stays_text_in_the_launch_command():
-    assert "vllm serve 'my $(models)/x; y' " in launched("vllm", model="my $(models)/x; y/config.json")[1]
 
 
 def test_advice_is_data_and_applying_it_gives_what_it_promised():

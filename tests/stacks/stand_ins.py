@@ -51,8 +51,11 @@ class _AnyModule(types.ModuleType):
 
 
 class _Finder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
+    def __init__(self, packages):
+        self.packages = packages
+
     def find_spec(self, name, path, target=None):
-        absent = any(f"{name}.".startswith(f"{package}.") for package in ABSENT)
+        absent = any(f"{name}.".startswith(f"{package}.") for package in self.packages)
         return importlib.machinery.ModuleSpec(name, self, is_package=True) if absent else None
 
     def create_module(self, spec):
@@ -62,9 +65,13 @@ class _Finder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         pass
 
 
-def install():
+def replace_packages(packages):
     if not any(isinstance(finder, _Finder) for finder in sys.meta_path):
-        sys.meta_path.insert(0, _Finder())
+        sys.meta_path.insert(0, _Finder(packages))
+
+
+def install():
+    replace_packages(ABSENT)
     typing.override = typing_extensions.override  # Megatron Core is written for Python 3.12
     # torchtitan is written for PyTorch's nightly build. Only its Dist-MoE runtime uses these two.
     for name in ("analyze_pipeline_activation_liveness", "PipelineStageInfo"):

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ridgeline._api.result import Result
-from ridgeline._base import options, units
-from ridgeline._base.errors import InputError
+from ridgeline._api.serve_config import serving_question
+from ridgeline._api.serve_deployment import ServiceConfigRead, WrittenDeployment, deployment_of
+from ridgeline._base import units
 from ridgeline._base.option_table import ColumnMap
 from ridgeline._cost.calibration import calibration_notes, load_constants
 from ridgeline._report.serve.alerts import alerts
@@ -21,13 +22,12 @@ from ridgeline._serving.sizing.fleet_option import FleetOption
 from ridgeline._serving.sizing.frontier import FrontierPoint
 from ridgeline._serving.sizing.token_costs import ApiComparison, TokenCosts
 from ridgeline._serving.sizing.what_if import Hour, Scenario, SizeRange
-from ridgeline._spec.catalog import find_nodes
-from ridgeline._spec.models import load_model
 from ridgeline._spec.prices import PriceTurn, PriceUsed, choose_prices, share_choices
-from ridgeline._spec.serving_job import ServingJob
 
 if TYPE_CHECKING:
     from ridgeline._base.tables import TableReading
+    from ridgeline._serving.configs.like import RecordedLoad
+    from ridgeline._serving.sizing.autoscaling import Autoscaling
     from ridgeline._serving.traffic.request_log import LogSummary
 
 Quantity = float | str | None
@@ -86,22 +86,22 @@ class ServeResult(Result):
     token_costs: TokenCosts | None
     api: ApiComparison | None
     request_log: "LogSummary | None"
-
-
-def _model_names(model: str | Path | Sequence[str | Path]) -> list[str]:
-    if isinstance(model, str) and "," in model and not Path(model[:250]).exists():
-        model = [name.strip() for name in model.split(",") if name.strip()]
-    names = [str(model)] if isinstance(model, str | Path) else [str(name) for name in model]
-    if not names:
-        raise InputError("names no model. Write a name such as llama-3.1-70b.", "model")
-    return list(dict.fromkeys(names))
+    config: ServiceConfigRead | None
+    like: "RecordedLoad | None"
+    autoscaling: "Autoscaling | None"  # with `write` or `daily_peak`
+    written: WrittenDeployment | None
 
 
 def serve(
-    model: str | Path | Sequence[str | Path],
+    model: str | Path | Sequence[str | Path] | None = None,
     *,
-    on: str | Path | Sequence[str | Path] = "h100-sxm",
+    on: str | Path | Sequence[str | Path] | None = None,
+    config: str | Path | Sequence[str | Path] | None = None,
+    like: str | Path | None = None,
+    write: str | Path | None = None,
+    cold_start: str | None = None,
     engine: str | None = None,
+    engine_version: str | None = None,
     precision: str | None = None,
     kv_precision: str | None = None,
     rate: Quantity = None,
@@ -168,30 +168,33 @@ def serve(
     The arguments are the flags of `ridgeline serve`, with quantities as people type them. Give one load: `rate`,
     `concurrency`, `offline`, `requests` or `tenant`. The layout, the batch limits and the replicas are searched unless
     given. Bad input raises InputError; a question with no answer returns a result that is not `feasible`.
+    Given a `config`, it judges that fleet; `like` takes the load from a recording. Without either, `on` is h100-sxm.
     With `full`, the text has everything.
 
     >>> serve("llama-3.1-70b", on="h100,b200", rate=50, ttft="500ms", tpot="40ms").options[0].meets_targets
     True
     """
-    given = {name: value for name, value in locals().items() if name in ServingJob.options}
-    jobs = [options.check(ServingJob, given | {"model": name}) for name in _model_names(model)]
-    models, nodes = [load_model(job.model) for job in jobs], find_nodes(on)
+    question = serving_question(locals())
+    jobs, models, nodes = question.jobs, question.models, question.nodes
     network_bytes_per_s = None if network is None else units.parse(network, units.BANDWIDTH, "network")
     of_prices, of_log = share_choices(jobs[0].column, prices, jobs[0].requests)
     jobs = [job.model_copy(update={"column": of_log}) for job in jobs]
     basis = choose_prices([node.accelerator.key for node in nodes], prices, chosen=of_prices)
     constants = load_constants(calibration)
-    sizings = [
-        size_fleets(job, each, nodes, prices=basis, constants=constants, network_bytes_per_s=network_bytes_per_s)
-        for job, each in zip(jobs, models, strict=True)
-    ]
+    with question.naming_keys():
+        sizings = [
+            size_fleets(job, each, nodes, prices=basis, constants=constants, network_bytes_per_s=network_bytes_per_s)
+            for job, each in zip(jobs, models, strict=True)
+        ]
     answer = serving_answer(sizings, basis)
     sizing, load = answer.sizing, answer.sizing.load
     assumptions = [*map(str, sizing.assumptions), *map(str, basis.assumptions), *calibration_notes(constants)]
     assumptions += map(columns_sentence, basis.tables)
-    urgent = [*alerts(answer), *calibration_notes(constants)]
+    deployment = deployment_of(question, sizing, full=full)
+    urgent = [*deployment.alerts, *alerts(answer), *calibration_notes(constants)]
+    warnings = [*deployment.alerts, *deployment.warnings, *(note for each in sizings for note in each.warnings)]
     return ServeResult(
-        warnings=list(dict.fromkeys([*(note for each in sizings for note in each.warnings), *basis.warnings])),
+        warnings=list(dict.fromkeys([*warnings, *basis.warnings])),
         feasible=sizing.meets_targets,
         model=sizing.model.name,
         percentile=sizing.job.percentile,
@@ -220,5 +223,9 @@ def serve(
         token_costs=answer.token_costs,
         api=answer.api,
         request_log=load.log.summary if load.log else None,
-        _describe=partial(serve_document, answer, urgent, assumptions, full=full),
+        config=deployment.config,
+        like=question.like,
+        autoscaling=deployment.autoscaling,
+        written=deployment.written,
+        _describe=deployment.around(partial(serve_document, answer, urgent, assumptions, full=full)),
     )

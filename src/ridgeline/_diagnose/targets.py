@@ -189,7 +189,7 @@ def _advice(missed: Sequence[TargetCheck]) -> str:
         "queue, and otherwise cache prefixes or raise tensor parallelism.",
         "tpot": "Later tokens slow down as the batch grows: cap the running requests and add replicas, or quantize.",
     }
-    sizing = "ridgeline serve, with your rate, lengths and these targets, sizes the fleet."
+    sizing = "ridgeline serve MODEL --like RECORDING, with these targets, sizes the fleet."
     return " ".join([*dict.fromkeys(causes[check.latency] for check in missed), sizing])
 
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ridgeline._base.option_table import OptionTable, option
+from ridgeline._base.option_table import FILE, FOLDER, TIME, OptionTable, option
 from ridgeline._spec import shared_options as shared
 from ridgeline._spec.serving_job import ServingJob
 from ridgeline._spec.shared_options import CALIBRATION, HARDWARE, MODEL
@@ -12,7 +12,19 @@ class _Fleets(OptionTable):
     on: object = option(HARDWARE, "Accelerators, nodes or hardware files, with commas.", shared.DEFAULT_ACCELERATOR)
 
 
-class ServeFlags(ServingJob, _Fleets):
+_CONFIGS = FILE._replace(parse=lambda value: value if isinstance(value, list | tuple) else [value], many=True)
+
+
+class DeployFlags(OptionTable):
+    config: list[str | Path] | None = option(
+        _CONFIGS, "A running fleet to judge: its command, script, engine YAML or manifest. Flags override it."
+    )
+    like: Path | None = option(FILE, "Load: as in a recording of servers' metrics, or a benchmark's result.")
+    write: Path | None = option(FOLDER, "Write the command, and a Kubernetes Deployment, Service and autoscaler.")
+    cold_start: float = option(TIME.within(1, 7200), "For autoscaling: until a new replica takes requests.", "5min")
+
+
+class ServeFlags(DeployFlags, ServingJob, _Fleets):
     """Find the cheapest fleet that meets latency targets at a load.
 
     It simulates each request. --full adds the fleet at twice the traffic, with a replica down and under a flood.
@@ -24,10 +36,11 @@ class ServeFlags(ServingJob, _Fleets):
       ridgeline serve llama-3.1-70b --tpot 50ms --spares 1 \\
         --tenant premium:rate=10,ttft=500ms --tenant free:rate=40,ttft=2s
       ridgeline serve llama-3.1-8b --on h200 --replicas 8 --requests log.csv
+      ridgeline serve --config deployment.yaml --like recording/ --ttft 1s
       ridgeline serve resnet-50 --on l4,jetson-agx-orin --rate 60 --deadline 40ms
     """
 
-    model: str = option(MODEL, "Names, configs or Hugging Face ids, with commas.", required=True, positional=True)
+    model: str = option(MODEL, "Names, configs or Hugging Face ids, with commas.", positional=True)
     network: float | None = shared.NETWORK
     prices: str | Path | None = shared.PRICES
     calibration: Path | None = CALIBRATION

@@ -1,5 +1,6 @@
 """A serving question: the flags of `serve`, and the [serving] table of a workload file."""
 
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import ClassVar
@@ -56,6 +57,13 @@ def _tenant_table(value: str) -> dict[str, str]:
     return {"name": name.strip(), **table}
 
 
+def _release(value: object) -> object:
+    if not isinstance(value, str) or not re.match(r"v?\d{1,4}\.\d{1,4}\b", value):
+        raise InputError(f'{value!r} is not a release. Write one as text, such as "0.11.2".')
+    return value
+
+
+_RELEASE = takes.ValueType("RELEASE", _release)
 _TENANTS = takes.ValueType("NAME:KEY=VALUE,...", _tenants, many=True)
 _TENANT_KEYS = ", ".join(key for key in Tenant.options if key != "name")
 
@@ -93,6 +101,7 @@ class ServingJob(JobTable):
     percentile: float = option(NUMBER.within(50, 99.9), "The percentile that must meet the targets.", "95")
 
     engine: str | None = option(takes.NAME, "vllm, sglang, trtllm, llamacpp, transformers or generic.")
+    engine_version: str | None = option(_RELEASE, "An earlier release of it, such as 0.11.", unset="the newest known")
     precision: str | None = option(PRECISION, "Of the weights.", unset="the checkpoint's")
     kv_precision: str | None = option(PRECISION, "Of the KV cache.", unset=_ENGINES)
     tp: int | None = option(_RANKS, "Tensor-parallel ranks.", unset=_SEARCHED)

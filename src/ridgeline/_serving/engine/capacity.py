@@ -9,6 +9,7 @@ from ridgeline._cost.footprint import cache_bytes, parameters_by_role, passing_b
 from ridgeline._cost.software import runtime_reserve_bytes
 from ridgeline._serving.engine.profiles import engine_of, kv_precision, running_precision
 from ridgeline._serving.engine.replica import Batching, Replica
+from ridgeline._serving.engine.static_share import static_share
 from ridgeline._spec.choices import PROJECTIONS
 from ridgeline._spec.media import encodings
 from ridgeline._spec.model import Attention, Convolution, Experts, FeedForward, Matrix, Model, Tower
@@ -166,7 +167,8 @@ def runtime_bytes(replica: Replica, constants: Constants) -> float:
 def cache_room_bytes(replica: Replica, batching: Batching, constants: Constants) -> float:
     """On one accelerator; negative if the weights do not fit."""
     engine, memory_bytes = engine_of(replica), replica.node.accelerator.memory_bytes
-    share = replica.gpu_memory_utilization or engine.memory_utilization
+    own_share = static_share(replica, batching) if engine.derives_share else engine.memory_utilization
+    share = replica.gpu_memory_utilization or own_share
     weights = held_weights_bytes(replica)
     working = activation_bytes(replica, batching.max_num_batched_tokens) + runtime_bytes(replica, constants)
     if engine.budget == "everything":

@@ -57,6 +57,7 @@ class Engine:
     metadata_bits: Mapping[str, float] = field(default_factory=dict)
     widens_weights: bool = False
     narrows_fp32: bool = False
+    derives_share: bool = False
     expert_tile: Mapping[str, int] = field(default_factory=dict)
     pipelines: bool = True
 
@@ -64,7 +65,7 @@ class Engine:
 _PROFILES = tomllib.loads((DATA / "engines.toml").read_text(encoding="utf-8"))
 
 
-def _release(version: str | None) -> tuple[int, int] | None:
+def release_of(version: str | None) -> tuple[int, int] | None:
     numbers = re.match(r"v?(\d+)[.-](\d+)", version or "")
     return (int(numbers[1]), int(numbers[2])) if numbers else None
 
@@ -73,7 +74,7 @@ def _release(version: str | None) -> tuple[int, int] | None:
 def _profile(name: str, release: tuple[int, int] | None = None) -> Engine:
     entry = _PROFILES[name] | {"name": name}
     for version, changes in entry.pop("before", {}).items():
-        if release and release < (_release(version) or release):
+        if release and release < (release_of(version) or release):
             entry |= changes
     entry["batching"] = Batching(**entry.get("batching", {}))
     entry["tiers"] = [MemoryTier(**tier) for tier in entry.get("tiers", ())]
@@ -97,7 +98,7 @@ def find_engine(name: str | None, node: Node) -> str:
 
 def engine_of(replica: Replica) -> Engine:
     """In the replica's release, and with the limits that it chooses on that accelerator."""
-    engine, accelerator = _profile(replica.engine, _release(replica.engine_version)), replica.node.accelerator
+    engine, accelerator = _profile(replica.engine, release_of(replica.engine_version)), replica.node.accelerator
     gib = accelerator.memory_bytes / GIB
     names = {accelerator.key, accelerator.family}
     tier = next((each for each in engine.tiers if gib < each.below_gib or not names.isdisjoint(each.parts)), None)
@@ -106,7 +107,8 @@ def engine_of(replica: Replica) -> Engine:
     if tier.reserved_gib:
         engine = replace(engine, memory_utilization=round(max(1 - tier.reserved_gib / gib, _LEAST_UTILIZATION), 2))
     sequences = tier.max_num_seqs or engine.batching.max_num_seqs
-    batching = replace(engine.batching, max_num_seqs=sequences, max_num_batched_tokens=tier.max_num_batched_tokens)
+    tokens = tier.max_num_batched_tokens // (replica.attention_dp if engine.derives_share else 1)
+    batching = replace(engine.batching, max_num_seqs=min(sequences, tokens), max_num_batched_tokens=tokens)
     return replace(engine, batching=batching, graph_tokens=tier.graph_tokens or engine.graph_tokens)
 
 

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from ridgeline._serving.engine.replica import Replica
+from ridgeline._serving.engine.replica import Batching, Replica
 from ridgeline._spec.model import Recurrent
 
 Role = Literal["prefill", "decode"]
@@ -18,3 +18,11 @@ def start_refusal(replica: Replica, role: Role | None = None) -> str | None:
     if replica.engine == "sglang" and replica.speculative_tokens and role != "prefill":
         return "SGLang does not speculate across pipeline stages."
     return None
+
+
+def most_sequences(replica: Replica, batching: Batching) -> int:
+    """In one lane. vLLM wants a token of its budget for each request of every stage, and with adapters each draft."""
+    if replica.engine != "vllm":
+        return batching.max_num_seqs
+    tokens_each = replica.pp * (1 + replica.speculative_tokens * (replica.adapters > 0))
+    return max(min(batching.max_num_seqs, batching.max_num_batched_tokens // tokens_each), 1)

@@ -126,6 +126,7 @@ def _replica(job: ServingJob, model: Model, node: Node, network_bytes_per_s: flo
         precision=PRECISIONS[job.precision] if job.precision else served_precision(model, engine),
         kv_precision=PRECISIONS[job.kv_precision] if job.kv_precision else None,
         engine=engine,
+        engine_version=job.engine_version,
         speculative_tokens=job.speculative_tokens,
         acceptance=job.acceptance or 0.0,
         media=job.media,

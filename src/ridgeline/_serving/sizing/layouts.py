@@ -15,6 +15,7 @@ from ridgeline._serving.engine.costs import ForwardCosts, IterationCosts
 from ridgeline._serving.engine.iteration import forward_costs, lane_cache_bytes, lane_count, replica_costs
 from ridgeline._serving.engine.profiles import ENGINES, default_batching
 from ridgeline._serving.engine.replica import Batching, Replica
+from ridgeline._serving.launch.refusals import most_sequences
 from ridgeline._serving.simulator.priced_replica import BatchReplica, PricedReplica, TokenReplica
 from ridgeline._serving.traffic.load import Load, Phase
 from ridgeline._spec.model import Attention, Model
@@ -145,6 +146,7 @@ class TokenFamily(LayoutFamily):
         if of.pp not in self._tables:
             self._tables[of.pp] = self.table(of)
         if (key := (of.pp, replica.pp, batching)) not in self._sized:
+            batching = replace(batching, max_num_seqs=most_sequences(replica, batching))
             cache_tokens = self.cache_tokens(replica, batching)
             costs = replace(self._tables[of.pp], kv_capacity_tokens=cache_tokens, lanes=lane_count(replica))
             self._sized[key] = TokenReplica(replica, batching, costs, self.constants, offload_bytes=self.offload_bytes)

@@ -10,6 +10,7 @@ from ridgeline._base.errors import InputError, suggest
 from ridgeline._base.files import read_json
 from ridgeline._spec.model import Model
 from ridgeline._spec.models.catalog import catalog_configs, catalog_name
+from ridgeline._spec.models.checkpoint import asked_checkpoint
 from ridgeline._spec.models.diffusion import diffusion_configs, diffusion_name, read_diffusion, unsupported
 from ridgeline._spec.models.gguf_model import read_gguf
 from ridgeline._spec.models.hub import QUANTIZER_FILE, download_config
@@ -22,8 +23,7 @@ _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
 @cache
 def _bundled(name: str, image_size: int | None) -> Model:
-    config = catalog_configs()[name]
-    return replace(model_from_config(config | _resized(image_size), name), checkpoint=config.get("hub"))
+    return model_from_config(catalog_configs()[name] | _resized(image_size), name)
 
 
 def _resized(image_size: int | None) -> dict[str, int]:
@@ -61,7 +61,7 @@ def load_model(
     if exists and not is_folder:
         return _from_file(path, path.absolute().parent.name if path.stem == "config" else path.stem, image_size)
     if known:
-        return _bundled(known, image_size)
+        return replace(_bundled(known, image_size), checkpoint=asked_checkpoint(text, known))
     if denoiser := diffusion_name(text):
         return read_diffusion(diffusion_configs()[denoiser], denoiser)
     if why := unsupported(text):

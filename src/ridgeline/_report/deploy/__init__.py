@@ -1,0 +1,1 @@
+"""Words for a service that was read, and for a deployment that was written."""

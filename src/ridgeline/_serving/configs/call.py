@@ -1,0 +1,179 @@
+"""The commands that start an engine, found in a script or among a container's words."""
+
+import json
+import os
+import re
+import shlex
+import tomllib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
+from pathlib import Path
+
+from ridgeline._base import limits
+from ridgeline._base.errors import InputError
+from ridgeline._base.files import DATA, JsonObject, read_text
+from ridgeline._base.script import parse_script
+from ridgeline._base.script_words import UNKNOWN
+from ridgeline._base.secrets import redacted
+from ridgeline._base.yaml_file import parse_yaml
+from ridgeline._spec.config_facts import ConfigKey
+
+_PROGRAMS = {
+    "vllm": r"vllm(?:\.entrypoints\.cli\.main)? serve|vllm\.entrypoints\.(?:openai\.)?api_server|dynamo\.vllm",
+    "sglang": r"sglang serve|sglang\.launch_server|dynamo\.sglang",
+    "trtllm": r"trtllm-serve(?: serve)?(?! disaggregated)",
+    "llamacpp": r"llama-server",
+}
+_ENTRY_POINTS = {"vllm": r"vllm-(?:openai|cpu|cuda|rocm|serve)|/vllm[:@]", "llamacpp": r"llama\.cpp:server"}  # images
+ANY_PROGRAM = re.compile(rf"(?:^|[\s/])(?:{'|'.join(_PROGRAMS.values())})(?:\s|$)")
+_ONLY_MENTIONS = ("echo", "printf", "cat", "pip", "grep", "pgrep", "pkill", "killall", "which", "cp", "chmod")
+_MORE_FLAGS = re.compile(r"(?i)(args|opts|options|flags)\b")
+_DEEPEST = 4  # shells within shells
+
+
+@cache
+def engine_flags() -> JsonObject:
+    return tomllib.loads((DATA / "engine_flags.toml").read_text(encoding="utf-8"))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Placement:
+    """What the file says around a command."""
+
+    file: Path
+    name: str = ""  # of the workload
+    replicas: ConfigKey | None = None
+    hosts: int = 1  # of one replica
+    accelerators: ConfigKey | None = None  # on each host
+    hardware: ConfigKey | None = None
+    image: str = ""
+    behind_service: bool = False
+    priced_with: Mapping[str, ConfigKey] = field(default_factory=dict)  # what Ridgeline noted as it wrote the file
+    variables: Mapping[str, str] = field(default_factory=dict)
+    unset_variables: Sequence[str] = ()
+    texts: Mapping[str, str] = field(default_factory=dict)  # ConfigMaps' files and here-documents, by base name
+
+
+@dataclass(frozen=True)
+class EngineCall:
+    engine: str
+    keys: Mapping[str, ConfigKey]  # by the usual spelling, without dashes in front, and with dots into JSON
+    unknown: Sequence[str]  # variables that could hold more flags
+    place: Placement
+
+
+def _flat(spelling: str, value: object) -> Iterator[tuple[str, object]]:
+    if isinstance(value, str) and value.lstrip().startswith("{") and UNKNOWN not in value:
+        try:
+            value = json.loads(value)
+        except (ValueError, RecursionError):
+            value = value.strip()
+    if isinstance(value, dict) and value and spelling.count(".") < _DEEPEST:
+        for key, member in value.items():
+            yield from _flat(f"{spelling}.{key}", member)
+    elif value is not None:
+        yield spelling, value
+
+
+def named_keys(engine: str, pairs: Sequence[tuple[str, object]], file: Path) -> dict[str, ConfigKey]:
+    """As for the engines, the last of two equal flags stands."""
+    aliases, keys = engine_flags()[engine]["aliases"], {}
+    for spelling, value in (pair for each in pairs for pair in _flat(*each)):
+        first, dot, rest = (whole := spelling.lstrip("-").replace("_", "-")).partition(".")
+        name = aliases.get(whole) or aliases.get(first, first) + dot + rest
+        if name.startswith("no-") and value is True:
+            name, spelling, value = name[3:], spelling.replace("no-", "", 1).replace("no_", "", 1), False
+        keys[name] = ConfigKey(str(file), spelling, value)
+    return keys
+
+
+def _with_options_file(engine: str, keys: dict[str, ConfigKey], place: Placement) -> dict[str, ConfigKey]:
+    """The command's own flags win over its YAML file."""
+    if (named := keys.pop("config", None)) is None:
+        return keys
+    name = str(named.value).rpartition("/")[2]
+    if name in place.texts:
+        options, file = parse_yaml(place.texts[name], f"{place.file}: {name}"), place.file
+    else:
+        near = (place.file.parent / str(named.value), place.file.parent / name)
+        file = next(filter(os.path.isfile, near), near[0])
+        if not os.path.isfile(file):  # noqa: PTH113  Path raises on a name that is too long
+            said = f"{named.key} {str(named.value).replace(UNKNOWN, '')}"
+            raise InputError(f"{place.file}: has {said}, which is not beside it or in a ConfigMap. Put it there.")
+        options = parse_yaml(read_text(file, limits.JOB_CONFIG_BYTES), file)
+    return named_keys(engine, [(str(key), value) for key, value in options.items()], file) | keys
+
+
+def _call(engine: str, words: Sequence[str], place: Placement) -> EngineCall:
+    groups: list[list[str]] = [["model"]]
+    unknown = []
+    for word in words:
+        if re.match(r"[\u2010-\u2015\u2212]+[A-Za-z]", word):
+            raise InputError(f"{place.file}: {redacted(word)} starts with a typographic dash. Write two hyphens.")
+        if re.match(rf"{UNKNOWN}?--?[A-Za-z]", word):
+            groups.append(re.split(r"[= ]", word, maxsplit=1))
+        elif UNKNOWN in word and (len(groups[-1]) > 1 or _MORE_FLAGS.search(word)):
+            unknown.append(word.replace(UNKNOWN, ""))
+        else:
+            groups[-1].append(word)
+    pairs: list[tuple[str, object]] = []
+    for flag, *values in groups:
+        if UNKNOWN in flag:
+            pairs.append((flag.replace(UNKNOWN, ""), f"{UNKNOWN}set in a branch"))
+        elif values or flag != "model":
+            pairs.append((flag, " ".join(values) if values else True))
+    return EngineCall(engine, _with_options_file(engine, named_keys(engine, pairs, place.file), place), unknown, place)
+
+
+def _after_program(words: Sequence[str]) -> tuple[str, Sequence[str]] | None:
+    for index, word in enumerate(words):
+        if " " in word or (index and words[index - 1] in ("--name", "-n", "-J", "--job-name", "-s", "-S")):
+            continue
+        two = " ".join([word.rpartition("/")[2], *words[index + 1 : index + 2]])
+        for engine, program in _PROGRAMS.items():
+            if match := re.match(rf"(?:{program})(?= |$)", two):
+                return engine, words[index + len(match[0].split()) :]
+    return None
+
+
+def entry_point(image: str) -> str | None:
+    """The engine that an image starts when it is given no command."""
+    return next((engine for engine, sign in _ENTRY_POINTS.items() if re.search(sign, image)), None)
+
+
+def calls_in_words(words: Sequence[str], place: Placement, depth: int = 0) -> list[EngineCall]:
+    if words[0] in _ONLY_MENTIONS or depth > _DEEPEST:
+        return []
+    images = [word for word in words if re.fullmatch(r"\S*(vllm|sglang|llama\.cpp)[\w-]*:[\w.-]+", word)]
+    place = replace(place, image=images[0]) if images and "run" in words else place
+    if found := _after_program(words):
+        return [_call(*found, place)]
+    scripts = (place.texts.get(word.rpartition("/")[2], word) if word.endswith(".sh") else word for word in words)
+    if script := next((text for text in scripts if ANY_PROGRAM.search(text) and len(text.split()) > 1), None):
+        return calls_in_script(script.replace(UNKNOWN, ""), place, depth + 1)
+    for index, word in enumerate(words):
+        if "run" in words[:index] and words[index - 1] != "--name" and (engine := entry_point(word)):
+            return [_call(engine, words[index + 1 :], place)]
+    return []
+
+
+def calls_of_container(image: str, words: Sequence[str], place: Placement) -> list[EngineCall]:
+    """`words` are its arguments, where it has no command of its own."""
+    if not words:
+        return []
+    engine = entry_point(image)
+    return calls_in_words(words, place) or ([_call(engine, words, place)] if engine else [])
+
+
+def calls_in_script(text: str, place: Placement, depth: int = 0) -> list[EngineCall]:
+    known = (f"{name}={shlex.quote(value)}; " for name, value in place.variables.items() if name.isidentifier())
+    script = parse_script("".join(known) + text, place.file)
+    if stray := next((words[0] for words in script.commands if words[0].startswith("--")), None):
+        raise InputError(
+            f"{place.file}: {redacted(stray)} starts a command of its own. "
+            "The line before it must end in a backslash, with nothing after that."
+        )
+    written = {name.rpartition("/")[2]: body for name, body in script.written.items()}
+    place = replace(place, texts={**place.texts, **written}, unset_variables=script.defaulted)
+    return [call for words in script.commands for call in calls_in_words(words, place, depth)]
