@@ -228,7 +228,9 @@ def test_a_damaged_script_is_not_misread(text, says, tmp_path):
 
 
 ODD = st.recursive(
-    st.sampled_from([None, True, 0, -1, 2.5, float("nan"), 10**30, "", "\u00b2", "$(X)", "a\0b", "'", "-tp", "{", COMMAND]),
+    st.sampled_from(
+        [None, True, 0, -1, 2.5, float("nan"), 10**30, "", "\u00b2", "$(X)", "a\0b", "'", "-tp", "{", COMMAND]
+    ),
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from([1, None, "name", "args"]), inner),
     max_leaves=4,
 )

@@ -173,5 +173,7 @@ def test_a_longer_cold_start_lengthens_the_queue_in_proportion():
     asked = {"on": "h100", "tp": 1, "replicas": 1, "simulate": 2000, "lengths": "fixed", "output_tokens": 30}
     capacity = serve("qwen3-8b", rate=1, **asked).options[0].capacity_requests_per_s
     for wait_s in (120, 480):
-        surge = serve("qwen3-8b", rate=0.75 * capacity, cold_start=f"{wait_s}s", daily_peak=1, **asked).autoscaling.surge
+        surge = serve(
+            "qwen3-8b", rate=0.75 * capacity, cold_start=f"{wait_s}s", daily_peak=1, **asked
+        ).autoscaling.surge
         assert surge.overloaded and surge.ttft_s == pytest.approx((1.5 * 0.75 - 1) * 0.95 * wait_s, rel=0.35)

@@ -13,6 +13,7 @@ from ridgeline._base import units
 from ridgeline._base.option_table import ColumnMap
 from ridgeline._cost.calibration import calibration_notes, load_constants
 from ridgeline._report.serve.alerts import alerts
+from ridgeline._report.serve.refusals import cause_text, refusal_text, remedy_texts
 from ridgeline._report.serve.summary import serve_document
 from ridgeline._report.tables import columns_sentence
 from ridgeline._serving.sizing.advice import Advice
@@ -20,6 +21,7 @@ from ridgeline._serving.sizing.answer import serving_answer
 from ridgeline._serving.sizing.cheapest import NearestMiss, ranked, size_fleets
 from ridgeline._serving.sizing.fleet_option import FleetOption
 from ridgeline._serving.sizing.frontier import FrontierPoint
+from ridgeline._serving.sizing.refusals import Refusal
 from ridgeline._serving.sizing.token_costs import ApiComparison, TokenCosts
 from ridgeline._serving.sizing.what_if import Hour, Scenario, SizeRange
 from ridgeline._spec.prices import PriceTurn, PriceUsed, choose_prices, share_choices
@@ -55,6 +57,7 @@ class Unfit:
     reason: str  # the cause, then the remedies
     cause: str
     remedies: list[str]
+    refusal: Refusal  # the same, as a code and figures
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -201,7 +204,7 @@ def serve(
         price_basis=basis.basis,
         options=ranked(option for each in sizings for option in each.options),
         unfit=[
-            Unfit(each.model.name, key, str(refusal), refusal.cause, list(refusal.remedies))
+            Unfit(each.model.name, key, refusal_text(refusal), cause_text(refusal), remedy_texts(refusal), refusal)
             for each in sizings
             for key, refusal in each.refusals.items()
         ],

@@ -94,4 +94,4 @@ def missed_target(sizing: Sizing) -> Violation | None:
 def unfit_stages(sizing: Sizing, cluster: Cluster) -> dict[StageName, Stage]:
     precision = PRECISIONS[sizing.job.precision] if sizing.job.precision else sizing.model.precision
     each_bytes = weights_bytes(sizing.model, precision) / cluster.accelerators
-    return stages_if_unfit(each_bytes, cluster, next(iter(sizing.refusals.values())).cause)
+    return stages_if_unfit(each_bytes, cluster, "The weights leave no room for a batch.")

@@ -10,6 +10,7 @@ from ridgeline._report.render.document import Block, Bullets, Code, Document, Fa
 from ridgeline._report.serve.advice import advice_texts
 from ridgeline._report.serve.alerts import api_is_cheaper, cheaper_routing, rests_on_one_seller
 from ridgeline._report.serve.money import api_sentence, token_costs_sentence
+from ridgeline._report.serve.refusals import refusal_text
 from ridgeline._report.serve.what_if import day_section, frontier_section, what_if_sections
 from ridgeline._report.serve.words import (
     OVERLOAD_NOTE,
@@ -138,7 +139,7 @@ def options_section(sizing: Sizing, most: int | None = None) -> Section:
         blocks.append(Paragraph(" ".join(apart)))
     if any(option.overloaded for option in options[1:]):
         blocks.append(Paragraph(OVERLOAD_NOTE))
-    notes = [f"{key}: {reason}" for key, reason in sizing.refusals.items()]
+    notes = [f"{key}: {refusal_text(each)}" for key, each in sizing.refusals.items()]
     notes += [
         f"{option.accelerator}: no number of replicas meets {target_phrase(target)} of "
         f"{show.duration(target.target_s)}. The best is {show.duration(target.reached_s)}."

@@ -18,7 +18,7 @@ from ridgeline._serving.sizing.fleet_option import FleetOption, fleet_option
 from ridgeline._serving.sizing.given_replicas import among_layouts
 from ridgeline._serving.sizing.judge import Capacities, Judge, KeptRuns, Target, worst_ratio
 from ridgeline._serving.sizing.layouts import LayoutFamily
-from ridgeline._serving.sizing.refusals import Refusal, families_or_refusal
+from ridgeline._serving.sizing.refusals import Refusal, bad_input, families_or_refusal
 from ridgeline._serving.sizing.search import FleetSearch, Found
 from ridgeline._serving.traffic.from_job import build_load, generates
 from ridgeline._serving.traffic.load import Load
@@ -207,9 +207,9 @@ def size_fleets(
                 if found.backed:
                     backed.append(priced(Found(found.backed), constants=constants))
             advance()
-    for refusal in refusals.values():
-        if refusal.option and not options:
-            raise InputError(str(refusal), refusal.option)
+    for key, refusal in refusals.items():
+        if not options and (error := bad_input(refusal, key, load)):
+            raise error
     if job.replicas and any(option.accelerators > limits.ACCELERATORS for option in options):
         raise InputError(f"makes a fleet of more than {limits.ACCELERATORS:,} accelerators, the limit.", "replicas")
     options = ranked(options)
