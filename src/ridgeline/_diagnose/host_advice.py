@@ -66,7 +66,7 @@ def _one_place(causes: Sequence[HostCause]) -> str | None:
 def _many_small_gaps(job: TracedJob) -> str:
     names = " ".join(f"{cause.operator} {cause.source}" for cause in job.host_causes)
     if (engine := _ENGINE.search(names)) and not any(profile.graph_launches for profile in job.profiles):
-        flag = "--enforce-eager" if engine[1] == "vllm" else "--disable-cuda-graph"
+        flag = "--enforce-eager" if engine[1] == "vllm" else "--disable-decode-cuda-graph or --disable-cuda-graph"
         return f"Let the engine replay CUDA graphs: drop {flag}, or capture graphs for batches of this size."
     kernels = sum(profile.kernels for profile in job.profiles)
     if not kernels or not job.busy:

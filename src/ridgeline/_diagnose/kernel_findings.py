@@ -3,14 +3,14 @@
 from ridgeline._base import show
 from ridgeline._diagnose.finding import Finding
 from ridgeline._diagnose.job import TracedJob, speedup_bound
-from ridgeline._diagnose.kernels import Kind, function_name
+from ridgeline._diagnose.kernels import Kind, kernel_label
 from ridgeline._diagnose.memory_bound import Traffic, holds_scores
 from ridgeline._diagnose.roofline import TracedOperator
 
 _KERNEL_SHARE = 0.4
 _SPAN_SHARE = 0.15
 _WORTH_NAMING = 0.15  # of the memory-bound time
-_TENSOR_CORE_GAIN = 32  # at most, in 16 bits over fp32: 16 on an A100 and 30 on a B200
+_TENSOR_CORE_GAIN = 32  # at most, in 16 bits over fp32: the catalog's peaks give 16 on an A100 and 31 on a GB200
 _TIMES_PREDICTED = 2
 _SLOW_SPAN_SHARE = 0.05
 _LONG_CALL_S = 50e-6  # a shorter kernel's time is mostly its start, and the profiler's
@@ -49,7 +49,7 @@ def _share(job: TracedJob, kind: Kind) -> float | None:
 
 
 def _largest(job: TracedJob, kind: Kind) -> str:
-    return next((function_name(one.name)[:80] for one in job.totals if one.kind == kind), "not among the top kernels")
+    return next((kernel_label(one.name)[:80] for one in job.totals if one.kind == kind), "not among the top kernels")
 
 
 def plain_cores(job: TracedJob) -> Finding | None:

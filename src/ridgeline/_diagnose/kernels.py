@@ -10,6 +10,8 @@ import numpy as np
 from ridgeline._evidence.traces.recording import EventKind, Mask, Timeline
 
 Kind = Literal["collective", "tensor-core", "matrix", "memory-bound", "other", "copy"]
+_WRAPPERS = re.compile(r"elementwise_kernel|multi_tensor_apply_kernel|^Kernel2?$")
+_WRAPPED = re.compile(r"\bcutlass_\w+|\b(?!\w*(?:naryFunctor|gpu_kernel|elementwise))\w+(?:Functor|_kernel)\w*")
 
 
 def _any_of(words: str) -> re.Pattern[str]:
@@ -81,6 +83,13 @@ def function_name(name: str) -> str:
             break
     head = text.partition("(")[0].strip()
     return (head.split()[-1] if "(" in text and head else head.removeprefix("void ")) or name[:4096]
+
+
+def kernel_label(name: str) -> str:
+    """The function, or for a generic wrapper the operation that it was built with."""
+    function = function_name(name).rpartition("::")[2]
+    inner = _WRAPPED.search(name[:4096].partition("<")[2]) if _WRAPPERS.search(function) else None
+    return inner[0] if inner else function
 
 
 @dataclass(frozen=True)

@@ -64,7 +64,8 @@ class WatchedRank:
     cores_used: float | None
     core_wait_share: float | None  # of the time, the job's thread was ready to run and had no core
     peak_resident_bytes: float | None
-    peak_device_bytes: float | None
+    peak_device_bytes: float | None  # in tensors
+    peak_reserved_bytes: float | None  # held by PyTorch's allocator on the device
     gpu_utilization: float | None
     spans: list[Span] = field(repr=False)
     process: RecordedProcess = field(repr=False)
@@ -160,7 +161,7 @@ def summarize_rank(process: RecordedProcess) -> WatchedRank:
             core_wait = min(max(0.0, during[-1].core_wait_s - during[0].core_wait_s) / elapsed_s, 1.0)
     busy = [one.gpu.figures["utilization_pct"] for one in during if one.gpu and "utilization_pct" in one.gpu.figures]
     times_s = step_times_s(spans, (50, 95))
-    device_peaks = (one.device_memory.peak_allocated_bytes for one in readings if one.device_memory)
+    on_device = [one.device_memory for one in readings if one.device_memory]
     return WatchedRank(
         rank=process.header.rank,
         host=process.header.host,
@@ -178,7 +179,8 @@ def summarize_rank(process: RecordedProcess) -> WatchedRank:
         cores_used=cores,
         core_wait_share=core_wait,
         peak_resident_bytes=max((one.resident_bytes for one in readings if one.resident_bytes), default=None),
-        peak_device_bytes=max(device_peaks, default=None),
+        peak_device_bytes=max((one.peak_allocated_bytes for one in on_device), default=None),
+        peak_reserved_bytes=max((one.peak_reserved_bytes for one in on_device), default=None),
         gpu_utilization=median(busy) / 100 if busy else None,
         spans=spans,
         process=process,

@@ -1,6 +1,5 @@
 """The evidence from traces, as tables."""
 
-import re
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import PurePath
@@ -9,7 +8,7 @@ from ridgeline._base import show
 from ridgeline._diagnose.host_advice import doing, host_sentences
 from ridgeline._diagnose.job import TracedJob
 from ridgeline._diagnose.kernel_findings import shapes_text
-from ridgeline._diagnose.kernels import function_name
+from ridgeline._diagnose.kernels import function_name, kernel_label
 from ridgeline._diagnose.profile import Profile, added
 from ridgeline._diagnose.verdict import Diagnosis
 from ridgeline._report.render.document import Bars, Block, Bullets, Paragraph, Section, Table
@@ -18,8 +17,6 @@ TIME_TITLE, DEVICES_TITLE = "Where the time goes", "Device by device"
 _ROWS = 16
 _TOP = 6
 _WORTH_A_TABLE = 0.1
-_WRAPPERS = re.compile(r"elementwise_kernel|multi_tensor_apply_kernel|^Kernel2?$")
-_WRAPPED = re.compile(r"\bcutlass_\w+|\b(?!\w*(?:naryFunctor|gpu_kernel|elementwise))\w+(?:Functor|_kernel)\w*")
 _PARTS = {
     "compute": "compute",
     "memory": "memory-bound kernels",
@@ -44,11 +41,8 @@ def _short(text: str, width: int) -> str:
     return text if len(text) <= width else f"{text[: width - 3]}..."
 
 
-def _kernel_name(name: str) -> str:
-    """The function, or for a generic wrapper the operation that it was built with."""
-    function = function_name(name).rpartition("::")[2]
-    inner = _WRAPPED.search(name[:4096].partition("<")[2]) if _WRAPPERS.search(function) else None
-    return inner[0] if inner else function
+def _operator_label(name: str) -> str:
+    return _short(name.rpartition("::")[2].lstrip("_").replace("scaled_dot_product_", ""), 20)
 
 
 def _names(profiles: Sequence[Profile]) -> list[str]:
@@ -114,7 +108,7 @@ def _kernels(job: TracedJob) -> list[Block]:
     top = [total for total in job.totals if total.kind not in ("copy", "collective")][:_TOP]
     rows = [
         [
-            _short(_kernel_name(total.name), 42),
+            _short(kernel_label(total.name), 42),
             total.kind,
             show.count(total.calls),
             show.percent(total.time_s / job.kernel_s),
@@ -133,7 +127,7 @@ def _operators(job: TracedJob) -> list[Block]:
         return []
     rows = [
         [
-            _short(f"{one.name.rpartition('::')[2][:20]} {shapes_text(one)}", 33),
+            _short(f"{_operator_label(one.name)} {shapes_text(one)}", 33),
             show.percent(one.time_s / job.kernel_s),
             "-" if one.family in ("elementwise", "copy", "fused") else show.number(one.flops_per_s / 1e12),
             show.count(one.bytes_per_s / 1e9),
