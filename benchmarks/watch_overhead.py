@@ -1,6 +1,6 @@
 """What `ridgeline watch` costs a job with 50 ms steps, beside the same job unwatched.
 
-    python benchmarks/watch_overhead.py [--turns 50]
+    python benchmarks/watch_overhead.py [--turns 50] [--device cuda]
 
 The two run at once and take turns of ten steps, so that both meet the same machine. The first three turns, which hold
 warm-up and the profiler's window, are not timed; memory is read at the end, after that window. It exits 1 if the
@@ -20,14 +20,14 @@ from statistics import median, quantiles
 STEP_S, STEPS_IN_A_TURN, UNTIMED_TURNS = 0.05, 10, 3
 
 
-def train(batch):
+def train(batch, device):
     """Does a turn for each line that it reads, and answers with its figures."""
     import torch
 
     torch.set_num_threads(1)
     torch.manual_seed(0)
     layers = [layer for _ in range(12) for layer in (torch.nn.Linear(384, 384), torch.nn.GELU())]
-    model = torch.nn.Sequential(*layers)
+    model = torch.nn.Sequential(*layers).to(device)
     optimizer = torch.optim.AdamW(model.parameters())
     examples = torch.utils.data.TensorDataset(torch.randn(4096, 384), torch.randint(384, (4096,)))
     sampler = torch.utils.data.RandomSampler(examples, num_samples=10**8)
@@ -36,22 +36,23 @@ def train(batch):
         start_s, process_s, thread_s = time.perf_counter(), time.process_time(), time.thread_time()
         for _ in range(STEPS_IN_A_TURN):
             inputs, labels = next(batches)
-            loss = torch.nn.functional.cross_entropy(model(inputs), labels)
+            loss = torch.nn.functional.cross_entropy(model(inputs.to(device)), labels.to(device))
             loss.backward()
             optimizer.step()
             optimizer.zero_grad()
+        last_loss = loss.item()  # which waits for a GPU
         figures = {
             "wall_s": time.perf_counter() - start_s,
             "cpu_s": time.process_time() - process_s,
             "thread_s": time.thread_time() - thread_s,
             "resident_bytes": int(Path("/proc/self/status").read_text().split("VmRSS:")[1].split()[0]) * 1024,
-            "loss": loss.item().hex(),
+            "loss": last_loss.hex(),
         }
         print(json.dumps(figures), flush=True)
 
 
-def start(batch, *watch):
-    words = [*watch, sys.executable, __file__, "--train", str(batch)]
+def start(batch, device, *watch):
+    words = [*watch, sys.executable, __file__, "--train", str(batch), "--device", device]
     return subprocess.Popen(words, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True)
 
 
@@ -60,20 +61,20 @@ def turn(job):
     return json.loads(job.stdout.readline())
 
 
-def batch_for_50_ms():
+def batch_for_50_ms(device):
     batch = 256
     for _ in range(2):
-        with start(batch) as job:
+        with start(batch, device) as job:
             step_s = min(turn(job)["thread_s"] for _ in range(3)) / STEPS_IN_A_TURN
         batch = max(1, round(batch * STEP_S / step_s))
     return batch
 
 
-def compare(turns):
-    batch, pairs = batch_for_50_ms(), []
+def compare(turns, device):
+    batch, pairs = batch_for_50_ms(device), []
     with tempfile.TemporaryDirectory() as folder:
         watch = sys.executable, "-m", "ridgeline", "watch", "--out", folder, "--"
-        with start(batch) as plain, start(batch, *watch) as watched:
+        with start(batch, device) as plain, start(batch, device, *watch) as watched:
             for number in range(UNTIMED_TURNS + turns):
                 figures = {job: turn(job) for job in (plain, watched)[:: 1 if number % 2 else -1]}
                 pairs.append((figures[plain], figures[watched]))
@@ -95,9 +96,10 @@ def compare(turns):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--turns", type=int, default=50)
+    parser.add_argument("--device", default="cpu")
     parser.add_argument("--train", type=int, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.train:
-        train(options.train)
+        train(options.train, options.device)
     else:
-        sys.exit(not compare(options.turns))
+        sys.exit(not compare(options.turns, options.device))
