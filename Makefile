@@ -28,9 +28,10 @@ build/stacks/.installed: tests/stacks/requirements.txt Makefile | .venv/.dev
 		--python-version 3.12 --only-binary :all: --ignore-requires-python megatron-core==0.21.0 axolotl==0.21.0
 	touch $@
 
-# Against a real llama.cpp server, Prometheus and Slurm, on loopback. Slurm is installed with apt, and needs root.
+# Against the real programs in tests/systems, on loopback. Slurm is installed with apt, and needs root.
+SYSTEMS ?= $(sort $(dir $(wildcard tests/systems/*/test_*.py)))
 test-systems: .venv/.dev
-	for suite in services slurm; do tests/systems/$$suite/install && $(BIN)/pytest -q tests/systems/$$suite $(ARGS) || exit; done
+	for suite in $(SYSTEMS); do $$suite/install && $(BIN)/pytest -q $$suite $(ARGS) || exit; done
 
 # Lists the files with lines that no test runs; htmlcov/index.html shows the lines.
 coverage:

@@ -152,6 +152,12 @@ def test_each_failure_is_named_behind_any_prefix(find, prefix):
         assert words in findings[code].message + findings[code].advice, text
 
 
+def test_a_log_pasted_from_a_web_page_reads_the_same(find):
+    for text, code, words in FAILURES:
+        finding = find(text.replace(" ", "\N{NO-BREAK SPACE}"))[code]
+        assert words in finding.message + finding.advice, text
+
+
 @pytest.mark.parametrize("mention", MENTIONS)
 def test_a_mention_is_no_alarm_even_at_the_end_of_a_log(find, mention):
     assert not find(f"{loop()}{mention}\n")

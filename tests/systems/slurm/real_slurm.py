@@ -19,11 +19,11 @@ NODES, PER_NODE, JOBS = 8, 4, 30
 SECONDS_A_MINUTE = 8  # Slurm's limits are whole minutes, so a job sleeps for a small part of its limit
 _DEADLINE_S = 600
 _MUNGE_FILES = {"socket": "socket", "key-file": "key", "pid-file": "pid", "seed-file": "seed"}
-_NAMESPACES = ["unshare", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"]
+NAMESPACES = ["unshare", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"]
 
 
 def record(folder):
-    subprocess.run([*_NAMESPACES, sys.executable, __file__, folder], check=True, timeout=3 * _DEADLINE_S)
+    subprocess.run([*NAMESPACES, sys.executable, __file__, folder], check=True, timeout=3 * _DEADLINE_S)
 
 
 def shell(command):

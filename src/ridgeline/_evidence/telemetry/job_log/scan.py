@@ -92,6 +92,8 @@ def scan(path: Path, marks: Marks) -> Scan:
     line_ends = size_bytes = 0
     with path.open("rb") as file:
         for block in filter(None, _blocks(in_utf8(iter(ExpandedFile(file, _BLOCK_BYTES))))):
+            size_bytes += len(block)
+            block = block.replace("\N{NO-BREAK SPACE}".encode(), b" ")  # as pasted from a web page
             spans: dict[int, int] = {}
             for mark in sorted(marks.possible_in(block)):
                 found = list(_lines_with(block, mark, _LINES_A_MARK - kept[mark]))
@@ -102,7 +104,6 @@ def scan(path: Path, marks: Marks) -> Scan:
                 number, counted = number + block.count(b"\n", counted, start), start
                 marked.append((number, block[start : spans[start]]))
             line_ends += int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
-            size_bytes += len(block)
             end.append(block)
             if size_bytes > limits.LOG_BYTES:
                 break
