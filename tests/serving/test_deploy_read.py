@@ -44,6 +44,10 @@ SCRIPTS = {
     "a worker": f'if [ "$RANK" = "$LEADER_$(id)" ]; then {COMMAND}; else {COMMAND} --headless; fi',
     "its own YAML": "cat >/tmp/c.yaml <<EOF\nmax-num-seqs: 64\ntensor_parallel_size: 8\nkv-cache-dtype: fp8\nEOF\n"
     "vllm serve Qwen/Qwen3-32B --config /tmp/c.yaml --tensor-parallel 2",
+    "the model last": " ".join(["vllm serve", *FLAGS, "Qwen/Qwen3-32B"]),
+    "the model after a switch": " ".join(["vllm serve --trust-remote-code Qwen/Qwen3-32B", *FLAGS]),
+    "systemd": f'[Service]\nEnvironment="HF_HOME=/hub"\nExecStart=/opt/bin/{COMMAND}\nRestart=always\n',
+    "a loop that only waits": f"{COMMAND} &\nfor i in 1 2; do sleep 1 && curl localhost >&2; done",
     "options alone": "model: Qwen/Qwen3-32B\ntensor-parallel-size: 2\nmax_num_seqs: 64\nkv-cache-dtype: fp8\n",
 }
 VARIABLES = [{"name": "TP", "value": "2"}, {"name": "M", "valueFrom": {"configMapKeyRef": {"name": "c", "key": "m"}}}]
@@ -149,6 +153,30 @@ def test_flags_mean_what_they_do_to_the_engine(command, meant):
     assert values(command).items() >= meant.items()
 
 
+def test_the_engines_variables_in_a_script_are_named_and_the_scripts_own_are_not():
+    script = "# VLLM_OLD=1\nVLLM_MODEL=Qwen/Qwen3-8B\nexport VLLM_A=1\n"
+    script += "VLLM_B=2 docker run -e VLLM_C=3 x vllm serve $VLLM_MODEL"
+    assert [key.key for key in read_config([script], {}).unpriced] == ["VLLM_A", "VLLM_B", "VLLM_C"]
+
+
+def test_a_compose_service_with_too_few_devices_would_not_start(tmp_path):
+    devices = {"resources": {"reservations": {"devices": [{"driver": "nvidia", "count": 1}]}}}
+    service = {"image": "vllm/vllm-openai", "command": COMMAND[11:], "deploy": devices}
+    (fault,) = serve(config=saved(tmp_path, {"services": {"a": service}}), on="h100", **LOAD).config.faults
+    assert (fault.code, fault.limit, fault.needed) == ("accelerators", 1, 2)
+
+
+@pytest.mark.parametrize(("tag", "precision"), [("", "int4"), (":Q4_K_M", "int4"), (":Q8_0", "int8")])
+def test_a_gguf_repository_is_priced_by_its_tag(tag, precision):
+    model = read_config([f"llama-server -hf unsloth/Qwen3-8B-GGUF{tag}"], {}).named.model
+    assert (model.name, model.precision.name) == ("qwen3-8b", precision)
+
+
+def test_a_quantization_with_no_precision_here_asks_for_the_file():
+    with pytest.raises(InputError, match=r"Q5_K_M.*Give the GGUF file itself"):
+        read_config(["llama-server -m models/Qwen3-8B-Q5_K_M.gguf"], {})
+
+
 def test_a_quantized_copy_is_priced_by_its_name_and_launched_as_itself():
     result = serve(config="vllm serve RedHatAI/Llama-3.3-70B-Instruct-FP8-dynamic -tp 4", **LOAD)
     assert result.options[0].precision == "fp8" and result.config.model_matched_by_name
@@ -219,6 +247,7 @@ def test_a_bad_manifest_is_named_with_its_cause(content, says, tmp_path):
     [
         ("vllm serve Qwen/Qwen3-8B \\ \n  --tensor-parallel-size 2", "must end in a backslash"),
         ("vllm serve Qwen/Qwen3-8B \u2014tensor-parallel-size 2", "typographic dash"),
+        ("for i in 0 1; do\n  vllm serve Qwen/Qwen3-8B --port 800$i >log 2>&1 &\ndone", "replicas: is needed.* a loop"),
         ("python train.py", "no command in it starts vLLM"),
     ],
 )

@@ -29,6 +29,10 @@ _ENTRY_POINTS = {"vllm": r"vllm-(?:openai|cpu|cuda|rocm|serve)|/vllm[:@]", "llam
 ANY_PROGRAM = re.compile(rf"(?:^|[\s/])(?:{'|'.join(_PROGRAMS.values())})(?:\s|$)")
 _ONLY_MENTIONS = ("echo", "printf", "cat", "pip", "grep", "pgrep", "pkill", "killall", "which", "cp", "chmod")
 _MORE_FLAGS = re.compile(r"(?i)(args|opts|options|flags)\b")
+_SWITCH = re.compile(r"--(enable|disable|enforce|trust|no)[-_]")
+_CHECKPOINT = re.compile(r"\.{0,2}/\S+|[\w.-]+/[\w.-]+")
+_ASSIGNMENT = re.compile(r"""(?<![\w-])([A-Z][A-Z\d_]+)=["']?([^\s;"']*)""")
+_BACKGROUND_LOOP = re.compile(r"(?s)\bfor\b[^\n]*\s+do\b((?:(?!\bdone\b).)*[^&>]&(?![&>\d])).*?\bdone\b")
 _DEEPEST = 4  # shells within shells
 
 
@@ -105,6 +109,14 @@ def _with_options_file(engine: str, keys: dict[str, ConfigKey], place: Placement
     return named_keys(engine, [(str(key), value) for key, value in options.items()], file) | keys
 
 
+def _late_model(groups: list[list[str]]) -> list[str]:
+    """Takes from the flags a checkpoint that follows them: their second value, or the first of a switch."""
+    for group in groups[1:]:
+        if len(group) == (2 if _SWITCH.match(group[0]) else 3) and _CHECKPOINT.fullmatch(group[-1]):
+            return [group.pop()]
+    return []
+
+
 def _call(engine: str, words: Sequence[str], place: Placement) -> EngineCall:
     groups: list[list[str]] = [["model"]]
     unknown = []
@@ -117,6 +129,8 @@ def _call(engine: str, words: Sequence[str], place: Placement) -> EngineCall:
             unknown.append(word.replace(UNKNOWN, ""))
         else:
             groups[-1].append(word)
+    if groups[0] == ["model"] and not any(re.fullmatch(r"-m|-hfr?|--model([-_]path)?", each[0]) for each in groups):
+        groups[0] += _late_model(groups)
     pairs: list[tuple[str, object]] = []
     for flag, *values in groups:
         if UNKNOWN in flag:
@@ -166,6 +180,11 @@ def calls_of_container(image: str, words: Sequence[str], place: Placement) -> li
     return calls_in_words(words, place) or ([_call(engine, words, place)] if engine else [])
 
 
+def _set_for_programs(code: str) -> dict[str, str]:
+    """The variables that a script sets, and never reads itself."""
+    return {name: value for name, value in _ASSIGNMENT.findall(code) if not re.search(rf"\$\{{?{name}\b", code)}
+
+
 def calls_in_script(text: str, place: Placement, depth: int = 0) -> list[EngineCall]:
     known = (f"{name}={shlex.quote(value)}; " for name, value in place.variables.items() if name.isidentifier())
     script = parse_script("".join(known) + text, place.file)
@@ -176,4 +195,8 @@ def calls_in_script(text: str, place: Placement, depth: int = 0) -> list[EngineC
         )
     written = {name.rpartition("/")[2]: body for name, body in script.written.items()}
     place = replace(place, texts={**place.texts, **written}, unset_variables=script.defaulted)
+    code = re.sub(r"(?m)(^|\s)#.*", "", text)
+    place = replace(place, variables={**place.variables, **_set_for_programs(code)})
+    if any(map(ANY_PROGRAM.search, _BACKGROUND_LOOP.findall(code))):
+        place = replace(place, replicas=ConfigKey(str(place.file), "the number of servers", "set by a loop"))
     return [call for words in script.commands for call in calls_in_words(words, place, depth)]

@@ -128,12 +128,20 @@ class _Walk:
         variables, image = self.variables(container, place), str(container.get("image") or "")
         limits = _mapping(_at(container, "resources", "requests")) | _mapping(_at(container, "resources", "limits"))
         gpus = (ConfigKey(str(place.file), key, limits[key]) for key in GPU_RESOURCES.values() if key in limits)
-        place = replace(place, image=image, variables=variables, accelerators=next(gpus, None))
+        place = replace(place, image=image, variables=variables, accelerators=next(gpus, _reserved(container, place)))
         entry, command, args = (_words(container.get(key), place) for key in ("entrypoint", "command", "args"))
         words = [_expanded(word, variables) for word in (*entry, *command, *args)]
         if entry or (command and "name" in container):  # in Compose, a command follows the image's entry point
             return calls_in_words(words, place)
         return calls_of_container(image, words, place)
+
+
+def _reserved(service: JsonObject, place: Placement) -> ConfigKey | None:
+    """The accelerators of a Compose service."""
+    for device in _items(_at(service, "deploy", "resources", "reservations", "devices")):
+        if count := _at(device, "count") or len(_items(_at(device, "device_ids"))):
+            return ConfigKey(str(place.file), "reserved devices", count)
+    return None
 
 
 def _words(value: object, place: Placement) -> list[str]:

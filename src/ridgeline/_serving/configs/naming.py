@@ -24,6 +24,7 @@ _QUANTIZED = {
     "bnb-4bit": "nf4",
 }
 _SUFFIX = re.compile(rf"(?i)[-_.](?:{'|'.join(_QUANTIZED)})(?:[-_](?:dynamic|block|int4|awq|marlin))*$")
+_GGUF_REPOSITORY, _USUAL_GGUF = re.compile(r"(?i)([\w.-]+/[\w.-]+)-GGUF(?::([\w-]+))?"), "Q4_K_M"  # llama.cpp's default
 _HUB_CACHE = re.compile(r"models--([\w.-]+?)--([\w.-]+)")
 _LABEL_TRIMMINGS = re.compile(r"(?i)-mega(?=-)|[-_]oam$")
 _LABELS = {"nvidia-tesla-a100": "a100-sxm-40gb"}  # Google's name for the smaller part
@@ -48,8 +49,12 @@ def _shape(names: list[str], file: Path) -> NamedModel:
     if gguf := next((each for each in places if each.suffix == ".gguf" and os.path.isfile(each)), None):  # noqa: PTH113
         return NamedModel(load_model(gguf))
     at_hand = any(os.path.isfile(each / "config.json") for each in places)  # noqa: PTH113
-    if not at_hand and not namesake(names[0]) and (quantized := _quantized_namesake(names[0])):
+    repository = _GGUF_REPOSITORY.fullmatch(names[0])
+    name = f"{repository[1]}-{repository[2] or _USUAL_GGUF}.gguf" if repository else names[0]
+    if not at_hand and not namesake(name) and (quantized := _quantized_namesake(name)):
         return NamedModel(quantized, by_name=True)
+    if re.search(r"(?i)q\d\w*\.gguf$", name):
+        raise InputError("Its name does not say how large its weights are. Give the GGUF file itself.")
     return NamedModel(*find_model([names[0].removesuffix(".gguf"), *names[1:]], file))
 
 

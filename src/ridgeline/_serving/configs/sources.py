@@ -18,7 +18,7 @@ TYPED = Path("the command")
 _YAML_SUFFIXES = (".yaml", ".yml", ".json")
 _LOOKS_LIKE_YAML = re.compile(r"(?m)\A\s*[\[{]\s*[\"{]|^(apiVersion|kind|services|model([-_]path)?):( |$)")
 _TEMPLATE = re.compile(r"\{\{-? *(\.Values|\.Release|include |if |range |toYaml )")
-_PROMPT = re.compile(r"(?m)^\$ ")
+_PROMPT = re.compile(r"(?m)^(\$ |ExecStart=)")  # of a shell, or of a systemd unit
 _NOTED = re.compile(rf"(?m)^# ({ANNOTATION}([\w-]+)): (.+)$")
 # Keys that tell whose options a YAML file holds. vLLM's come last, since the others take some of them too.
 _OWN_KEYS = {
