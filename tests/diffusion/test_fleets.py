@@ -42,7 +42,7 @@ def test_the_queue_agrees_with_a_clock_that_ticks(gaps, replicas, limit):
     ("model", "keys", "low", "high"), [("flux", {}, 0.17, 0.23), ("wan", {"size": "720p"}, 0.65, 0.8)]
 )
 def test_attention_is_a_fifth_of_an_image_and_most_of_a_clip(model, keys, low, high):
-    assert low < sizer(model, rate=1, **keys).singles[0].attention_share < high
+    assert low < sizer(model, rate=1, **keys).choices.alone(1).attention_share < high
 
 
 @pytest.mark.parametrize(("rate", "deadline"), [(0.5, "9 s"), (2, "4 s"), (0.05, "6 s")])
@@ -92,7 +92,9 @@ def test_a_service_goes_along_the_whole_chain(tmp_path):
 @pytest.mark.parametrize("on", ["h100", "t4"])
 def test_every_outcome_has_a_page(tmp_path, keys, on):
     result = ridgeline.plan({"diffusion": {"model": "flux-schnell"} | keys}, on=on, report=tmp_path / "page.html")
-    assert result.feasible == (on == "h100" and "offline" in keys)
+    assert result.feasible == ("offline" in keys)
+    if on == "t4" and result.feasible:  # 16 GB hold the text encoders, and an eighth or less of the transformer
+        assert result.diffusion.layout.weight_shards >= 8
     assert len(str(result).splitlines()) <= 45
 
 
@@ -129,3 +131,38 @@ def test_a_pipelines_folder_is_read_and_other_classes_are_unsupported(tmp_path):
         config.write_text(json.dumps({"_class_name": kind}))
         with pytest.raises(InputError, match="unsupported"):
             load_model(tmp_path)
+
+
+def test_a_service_of_text_points_to_the_diffusion_table():
+    with pytest.raises(InputError, match=r"serving\.model: flux.1-dev is a diffusion model.*\[diffusion\]"):
+        ridgeline.plan({"serving": {"model": "flux", "rate": 1}})
+
+
+def test_the_range_is_wider_where_no_run_was_measured():
+    def width(**keys):
+        low, high = sizer(rate=0.01, **keys).fleet(None).request_range_s
+        return high / low
+
+    assert width(on="mi300x") == pytest.approx(width(precision="fp8"))
+    assert width(on="mi300x") > 1.5 * width()
+
+
+def test_memory_adds_the_encoders_and_the_vae_and_offload_leaves_the_largest_turn():
+    whole, turns = (ridgeline.memory("flux", on="a100-40gb", offload=kind) for kind in (None, "model"))
+    assert whole.inference_bytes["weights"] == 2 * 11_901_408_320
+    assert whole.inference_bytes["text_encoders"] == pytest.approx(2 * (4.762e9 + 0.123e9), rel=0.01)
+    assert (whole.pipeline.latent_tokens, whole.context_tokens, whole.kv_bytes_per_token) == (64 * 64, None, None)
+    assert "text_encoders" not in turns.inference_bytes
+    assert turns.accelerators[0].used_bytes < whole.accelerators[0].used_bytes - 9e9
+    with pytest.raises(InputError, match="offload: is for diffusion models"):
+        ridgeline.memory("qwen3-8b", offload="model")
+
+
+def test_a_table_of_runs_is_scored_and_worded(tmp_path):
+    head = "id,model,accelerator,accelerators,width,height,steps,seconds"
+    (runs := tmp_path / "runs.csv").write_text(f"{head}\na,flux,h100,1,512,512,10,1\nb,flux,h100,1,500,512,10,1\n")
+    result = ridgeline.validate(runs)
+    good, bad = result.to_dict()["rows"]
+    assert good["predicted"]["seconds"] == pytest.approx(sizer(size=512, steps=10, rate=0.01).fleet(None).request_s)
+    assert "496x512" in bad["error"]
+    assert "diffusion time" in str(result)

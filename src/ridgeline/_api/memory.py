@@ -13,14 +13,26 @@ from ridgeline._base import limits, show, units
 from ridgeline._base.errors import InputError
 from ridgeline._base.options import check
 from ridgeline._cost.calibration import calibration_notes, load_constants
+from ridgeline._plan.diffusion_memory import diffusion_needs
 from ridgeline._plan.model_memory import Needs, bare_precision, model_needs, shapeless
-from ridgeline._report.memory import BlockCount, FittingChange, MemoryAnswer, ModelOutline, block_name, memory_document
+from ridgeline._report.memory import (
+    BlockCount,
+    FittingChange,
+    MemoryAnswer,
+    ModelOutline,
+    PipelineOutline,
+    block_name,
+    memory_document,
+)
 from ridgeline._report.render.document import Document
 from ridgeline._spec.catalog import accelerators, find_node, find_nodes, weak_figures
 from ridgeline._spec.commands import MemoryFlags
+from ridgeline._spec.diffusion_job import refuse_sampling
+from ridgeline._spec.diffusion_model import DiffusionModel
 from ridgeline._spec.hardware import Node
 from ridgeline._spec.model import Model
 from ridgeline._spec.models import load_model
+from ridgeline._spec.models.diffusion import at_size
 from ridgeline._spec.precision import PRECISIONS, find_precision
 from ridgeline._spec.shared_options import DEFAULT_ACCELERATOR
 
@@ -67,17 +79,30 @@ def _next_commands(needs: Needs, typed: str, accelerator: str) -> list[str]:
         return ["ridgeline memory llama-3.1-8b --context 32Ki"]
     common = f"{shlex.quote(typed)} --on {shlex.quote(accelerator)}"
     roomy = 2 ** (2 * needs.fewest_to_train - 1).bit_length() if needs.fewest_to_train > 1 else 1
-    return [f"ridgeline serve {common} --rate 10", f"ridgeline train {common} --accelerators {roomy}"]
+    rate = "10"
+    if isinstance(model := needs.model, DiffusionModel):
+        common += f" --size {model.canvas.width}x{model.canvas.height}"
+        common += f" --frames {model.canvas.frames}" if model.makes_video else ""
+        rate = "10/h" if model.makes_video else "1"
+    return [f"ridgeline serve {common} --rate {rate}", f"ridgeline train {common} --accelerators {roomy}"]
 
 
 def _assumptions(needs: Needs, nodes: Sequence[Node]) -> list[str]:
     cached = needs.shaped and needs.caches
     assumed = [f"The KV cache has {needs.kv_bytes_per_value * 8:g} bits a value."] if cached else []
+    running = (
+        "It runs under the usual engine for the hardware, with its default batch limits and share of memory. That adds"
+        " padding to mxfp4 experts, and a prompt's chunks to a cache with windows."
+    )
+    if isinstance(needs.model, DiffusionModel):
+        running = (
+            "Only the transformer is trained. To run, several accelerators divide its weights and the tokens, and each"
+            " has the text encoders, in bf16, and the VAE. No measured run backs a pipeline's memory."
+        )
     return [
         *assumed,
         "Training is of one sample at a time, with Adam and nothing sharded or recomputed.",
-        "It runs under the usual engine for the hardware, with its default batch limits and share of memory. That adds"
-        " padding to mxfp4 experts, and a prompt's chunks to a cache with windows. Accelerators come in powers of two.",
+        f"{running} Accelerators come in powers of two.",
         *(str(assumption) for node in nodes for assumption in node.assumptions),
         *calibration_notes(needs.constants),
     ]
@@ -93,16 +118,26 @@ def memory(
     kv_precision: str | None = None,
     on: str | Path | Sequence[str | Path] | None = None,
     calibration: str | Path | None = None,
+    size: str | tuple[int, int] | None = None,
+    frames: int | str | None = None,
+    text_tokens: int | str | None = None,
+    guidance: float | str | None = None,
+    offload: str | None = None,
 ) -> MemoryResult:
     """The memory that a model, or a count of parameters such as "7B", needs, and the accelerators that hold it.
 
     Weights are in the checkpoint's own precision unless `precision` or `bits` says otherwise. With `on`, the result
-    is feasible if one node of any of that hardware holds the model and its cache.
+    is feasible if one node of any of that hardware holds the model and its cache. `size` to `offload` are for a
+    diffusion model, whose weights are its transformer's.
     """
-    question = check(MemoryFlags, locals())
+    given = dict(locals())
+    question = check(MemoryFlags, given)
     subject, nodes = _subject(model), [] if on is None else find_nodes(on)
-    if subject.kind == "vision" and question.context:
-        raise InputError(f"{subject.name} reads images, and has no context. Leave it out.", "context")
+    if subject.counts_samples and question.context:
+        raise InputError(f"{subject.name} works on images, and has no context. Leave it out.", "context")
+    if not isinstance(subject, DiffusionModel):
+        refuse_sampling(given, subject)
+    subject = at_size(subject, question.size, question.frames, question.text_tokens)
     stored = find_precision(question.precision) if question.precision else subject.precision
     cached = PRECISIONS[question.kv_precision]
     reference = nodes[0] if nodes else find_node(DEFAULT_ACCELERATOR)
@@ -115,16 +150,22 @@ def memory(
         sequences=question.sequences,
         kv_bytes_per_value=cached.bits / 8,
     )
+    pipeline = None
+    if isinstance(subject, DiffusionModel):
+        needs = diffusion_needs(needs, question.guidance, question.offload)
+        encoders = sum(encoder.parameters for encoder in subject.encoders)
+        pipeline = PipelineOutline(subject.canvas, subject.latent_tokens, encoders, needs.passes, question.offload)
     holders = [needs.holder(node) for node in nodes or map(find_node, accelerators())]
     beyond = [h.accelerator for node, h in zip(nodes, holders, strict=False) if (h.needed or 0) > node.count]
     changes = needs.fitting_changes(reference) if nodes and needs.shaped and holders[0].needed != 1 else {}
-    cache = {name.removesuffix("_bytes"): float(size) for name, size in asdict(needs.cache()).items()}
+    cache = {name.removesuffix("_bytes"): float(held) for name, held in asdict(needs.cache()).items()}
     result = MemoryResult(
         model=subject.name,
         architecture=subject.architecture or None,
         parameters=subject.parameters,
         active_parameters=subject.active_parameters,
         outline=_outline(subject) if needs.shaped else None,
+        pipeline=pipeline,
         precision=needs.precision.name,
         ideal_weights_bytes=needs.weights.ideal_bytes,
         weights_bytes=needs.weights.total_bytes,
@@ -133,7 +174,7 @@ def memory(
         kv_bytes_per_token=needs.kv_bytes_per_token,
         context_tokens=needs.context_tokens,
         sequences=needs.sequences,
-        sequence_cache_bytes=cache if needs.shaped else None,
+        sequence_cache_bytes=cache if needs.shaped and not pipeline else None,
         inference_bytes=needs.inference_bytes(reference),
         training_precision=needs.training.precision.name,
         training_bytes=needs.training_bytes(),

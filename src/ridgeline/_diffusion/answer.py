@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from ridgeline._base.rerun import Settings, reruns
 from ridgeline._cost.constants import Constants
 from ridgeline._diffusion.batch import Sampling
-from ridgeline._diffusion.fleet import DiffusionFleet, FleetSizer, sampling_of
+from ridgeline._diffusion.fleet import DiffusionFleet, FleetSizer
 from ridgeline._spec.diffusion_job import DiffusionJob
 from ridgeline._spec.hardware import Node
 from ridgeline._spec.model import Model
@@ -86,7 +86,7 @@ def diffusion_answer(
         turn = prices.turn(rivals[0].accelerator, _cost(rivals[0]), rivals[1].accelerator, _cost(rivals[1]))
     return DiffusionAnswer(
         job=job,
-        sampling=sampling_of(job, model),
+        sampling=leader.sampling,
         options=options,
         unfit={key: sizers[key].why_unfit() for key, fleet in found.items() if fleet is None},
         changes=[

@@ -34,6 +34,7 @@ class Sampling:
 
     model: DiffusionModel
     steps: int
+    guidance: float | None = None  # None: the pipeline's own
     passes: int  # through the transformer in a step: two under classifier-free guidance
     precision: Precision = PRECISIONS["bf16"]
     compiled: bool = False
@@ -156,11 +157,18 @@ class Batch:
         return times
 
     @cached_property
+    def _step(self) -> dict[Category, Values]:
+        return self._timed(self.step_ledger, self.transformer_bytes * (self.sampling.offload == "layers"))
+
+    @property
+    def step_s(self) -> Values:
+        return total(self._step.values())
+
+    @cached_property
     def phases(self) -> dict[str, dict[Category, Values]]:
         offload = self.sampling.offload
         text, decode = self._timed(self.text_ledger), self._timed(self.decode_ledger)
-        step = self._timed(self.step_ledger, self.transformer_bytes * (offload == "layers"))
-        denoising = {name: self.sampling.steps * seconds for name, seconds in step.items()}
+        denoising = {name: self.sampling.steps * seconds for name, seconds in self._step.items()}
         if offload != "none":  # each part comes over for its turn, and goes back
             text["transfer"] = text["transfer"] + 2 * self._copying_s(self._encoders_bytes)
             denoising["transfer"] = denoising["transfer"] + 2 * self._copying_s(self.transformer_bytes) * (
@@ -172,7 +180,7 @@ class Batch:
     def breakdown_s(self) -> dict[Category, Values]:
         return {name: total(phase[name] for phase in self.phases.values()) for name in CATEGORIES}
 
-    @property
+    @cached_property
     def seconds(self) -> Values:
         return total(self.breakdown_s.values())
 

@@ -2,9 +2,8 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
-from functools import cache, cached_property
+from dataclasses import dataclass, field
+from functools import cache
 
 import numpy as np
 
@@ -17,58 +16,17 @@ from ridgeline._cost.constants import Constants
 from ridgeline._cost.kernels import native_format
 from ridgeline._cost.ledger import total
 from ridgeline._cost.power import idle_draw
-from ridgeline._diffusion.batch import Batch, Sampling, Split
+from ridgeline._diffusion.batch import Split
+from ridgeline._diffusion.pipelines import Pipeline, PipelineChoices, sampling_of
 from ridgeline._diffusion.queue import Served, run_queue
-from ridgeline._diffusion.splits import AXES, check_pins, splits
 from ridgeline._serving.sizing.service_level import Latency
 from ridgeline._serving.traffic.requests import draw_arrivals
-from ridgeline._spec.catalog import build_cluster
 from ridgeline._spec.diffusion_job import DiffusionJob
-from ridgeline._spec.diffusion_model import DiffusionModel
+from ridgeline._spec.diffusion_model import Canvas
 from ridgeline._spec.hardware import Node
 from ridgeline._spec.model import Model
-from ridgeline._spec.models.diffusion import at_size
-from ridgeline._spec.precision import find_precision
 
-_WIDTHS = (1, 2, 4, 8, 16, 32)  # accelerators in a replica
-_BATCH_LIMITS = (1, 2, 4, 8)
-_AMPLE = 8  # times within the deadline
-_WORTH_BATCHING = 1.05
 _SIMULATED, _EACH_SIMULATED, _MOST_SIMULATED = 20_000, 20, 400_000
-
-
-def sampling_of(job: DiffusionJob, model: Model) -> Sampling:
-    model = at_size(model, job.size, job.frames, job.text_tokens)
-    if not isinstance(model, DiffusionModel):
-        raise InputError(f"{model.name} is not a diffusion model. Plan it under [serving].", "model")
-    guidance = model.usual_guidance if job.guidance is None else job.guidance
-    return Sampling(
-        model=model,
-        steps=job.steps or model.usual_steps,
-        passes=1 + (model.classifier_free and guidance > 1),
-        precision=find_precision(job.precision),
-        compiled=job.compile,
-        offload=job.offload,
-    )
-
-
-@dataclass(frozen=True, eq=False)
-class Pipeline:
-    """One replica, with its batch of 1, 2, 3... up to its limit."""
-
-    batches: tuple[Batch, ...]
-
-    @property
-    def split(self) -> Split:
-        return self.batches[0].split
-
-    @cached_property
-    def batch_s(self) -> list[float]:
-        return [float(batch.seconds) for batch in self.batches]
-
-    @property
-    def most_per_s(self) -> float:
-        return len(self.batch_s) / self.batch_s[-1]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,7 +39,13 @@ class DiffusionFleet:
     replicas: int
     spares: int  # of `replicas`
     layout: Split
+    canvas: Canvas
+    steps: int
+    guidance: float | None
+    passes: int  # through the transformer in a step
     precision: str
+    compiled: bool
+    offload: str
     max_num_seqs: int
     meets_targets: bool
     overloaded: bool
@@ -119,55 +83,10 @@ class FleetSizer:
         constants: Constants,
         network_bytes_per_s: float | None = None,
     ) -> None:
-        self.job, self.node, self.constants, self.network = job, node, constants, network_bytes_per_s
+        self.job, self.node, self.constants = job, node, constants
         self.sampling = sampling_of(job, model)
-        self.pins = {axis: getattr(job, axis) for axis in AXES}
-        check_pins(self.sampling, self.pins)
-        if job.offload != "none" and not node.accelerator.host_link_bytes_per_s:
-            raise InputError(f"{node.accelerator.key} has no separate host memory to offload to.", "offload")
+        self.choices = PipelineChoices(job, self.sampling, node, constants, network_bytes_per_s)
         self._arrivals = cache(self._drawn)
-
-    def _batch(self, split: Split) -> Batch:
-        cluster = build_cluster(self.node, split.accelerators, self.network)
-        return Batch(self.sampling, split, 1, cluster, self.constants)
-
-    def _alone(self, accelerators: int) -> Batch | None:
-        """The fastest split that fits, with weights divided only where whole ones do not; or else the smallest."""
-        whole = [self._batch(split) for split in splits(self.sampling, accelerators, self.pins)]
-        sharded = (self._batch(replace(batch.split, weight_shards=accelerators)) for batch in whole)
-        tried = whole if any(batch.fits for batch in whole) else list(sharded)
-        return min(tried, key=lambda one: (False, one.seconds) if one.fits else (True, one.peak_bytes), default=None)
-
-    @cached_property
-    def singles(self) -> list[Batch]:
-        """A batch of one, at each width. Pins set the width, and past an ample one a wider replica only costs more."""
-        pinned, found = math.prod(filter(None, self.pins.values())), []
-        for batch in filter(None, map(self._alone, [pinned] if self.job.ulysses or self.job.ring else _WIDTHS)):
-            found.append(batch)
-            if (
-                batch.fits
-                and batch.split.weight_shards == 1
-                and batch.seconds * _AMPLE <= (self.job.deadline or math.inf)
-            ):
-                break
-        return found
-
-    def _pipelines(self) -> Iterator[Pipeline]:
-        given = self.job.max_num_seqs
-        for single in self.singles:
-            batches, rate = [single], 0.0
-            for limit in [given] if given else _BATCH_LIMITS:
-                batches += [single.of_size(size) for size in range(len(batches) + 1, limit + 1)]
-                pipeline = Pipeline(tuple(batches))
-                if not batches[-1].fits or pipeline.most_per_s < _WORTH_BATCHING * rate:
-                    break
-                rate = pipeline.most_per_s
-                yield pipeline
-
-    @cached_property
-    def pipelines(self) -> list[Pipeline]:
-        """Those that fit, the most productive for each accelerator first."""
-        return sorted(self._pipelines(), key=lambda each: -each.most_per_s / each.split.accelerators)
 
     def _drawn(self, count: int) -> Array:
         return draw_arrivals(count, self.job.rate or 1.0, self.job.burstiness, np.random.default_rng(self.job.seed))
@@ -200,28 +119,38 @@ class FleetSizer:
             return False
         return not deadline_s or self._reached_s(self._served(pipeline, working, scale)) <= deadline_s
 
+    def _working(self, pipeline: Pipeline, room: int, scale: float) -> int | None:
+        """The fewest replicas that meet the targets, if `room` of them do."""
+        least, reach = self._fewest(pipeline, scale), 0
+        if least > room or pipeline.batch_s[0] * scale > (self.job.deadline or math.inf):
+            return None
+        while not self._meets(pipeline, least + reach, scale):
+            if least + reach == room:
+                return None
+            reach = min(2 * reach + 1, room - least)
+        counts = range(least + reach // 2, least + reach)
+        return counts.start + bisect_left(counts, True, key=lambda count: self._meets(pipeline, count, scale))
+
     def _needed(self, scale: float = 1.0) -> tuple[Pipeline, int] | None:
         """The fewest accelerators that meet the targets, and of those the quickest."""
-        best, most, spares = None, (float(limits.ACCELERATORS), math.inf), self.job.spares
-        for pipeline in self.pipelines:
-            each, least = pipeline.split.accelerators, self._fewest(pipeline, scale)
-            if pipeline.batch_s[0] * scale > (self.job.deadline or math.inf):
-                continue
-            room, reach = int(most[0]) // each - spares, 0
-            while least + reach <= room and not self._meets(pipeline, least + reach, scale):
-                if least + reach == room:
-                    room = 0
-                reach = min(2 * reach + 1, max(room - least, 0))
-            if least + reach <= room:
-                counts = range(least + reach // 2, least + reach)
-                working = counts.start + bisect_left(counts, True, key=lambda n: self._meets(pipeline, n, scale))
-                if (standing := ((working + spares) * each, pipeline.batch_s[0])) < most:
+        best, most, spares = None, (limits.ACCELERATORS, math.inf), self.job.spares
+        for width in self.choices.widths:
+            if width * (1 + spares) > most[0]:
+                break
+            pipelines = self.choices.of_width(width)
+            for pipeline in pipelines:
+                working = self._working(pipeline, most[0] // width - spares, scale)
+                if working and (standing := ((working + spares) * width, pipeline.batch_s[0])) < most:
                     best, most = (pipeline, working + spares), standing
+            # A wider replica makes less with each accelerator, unless it no longer has to gather its weights.
+            whole = [each for each in pipelines if each.split.weight_shards == 1]
+            if whole and (min(self._fewest(each, scale) for each in whole) + spares) * width > most[0]:
+                break
         return best
 
     def _among_given(self, replicas: int | None, accelerators: int | None) -> tuple[Pipeline, int] | None:
         """The narrowest that meets the targets, or else the one that comes nearest."""
-        counts = {each: replicas or (accelerators or 0) // each.split.accelerators for each in self.pipelines}
+        counts = {each: replicas or (accelerators or 0) // each.split.accelerators for each in self.choices.all()}
         able = [each for each, count in counts.items() if count > self.job.spares]
         able = [each for each in able if counts[each] * each.split.accelerators <= (accelerators or math.inf)]
 
@@ -236,18 +165,18 @@ class FleetSizer:
 
     def fleet(self, usd_per_hour: float | None, accelerators: int | None = None) -> DiffusionFleet | None:
         """At this price of one accelerator, and on at most `accelerators`. None if the model does not fit."""
-        job, spread = self.job, math.exp(self.constants.get("diffusion.range"))
+        job, spread = self.job, self._spread
         if job.replicas or accelerators:
             given = self._among_given(job.replicas, accelerators)
             return given and self._described(*given, usd_per_hour, None)
-        if not self.pipelines:
-            return None
         if found := self._needed():
             fast, slow = (
                 each and each[1] * each[0].split.accelerators for each in map(self._needed, (1 / spread, spread))
             )
             return self._described(*found, usd_per_hour, (fast or 1, slow))
-        quickest = min(self.pipelines, key=lambda each: each.batch_s[0])
+        quickest = min(self.choices.all(), key=lambda each: each.batch_s[0], default=None)
+        if quickest is None:
+            return None
         if quickest.batch_s[0] <= (job.deadline or math.inf):
             raise InputError(
                 f"takes more than {limits.ACCELERATORS:,} accelerators, the limit.", "rate" if job.rate else "offline"
@@ -268,7 +197,7 @@ class FleetSizer:
         if part.tdp_w:
             power_w = busy * float(typical.power_w or 0.0) + (1 - busy) * part.tdp_w * idle_draw(self.constants)
         shares = {name: float(seconds / typical.seconds) for name, seconds in typical.breakdown_s.items()}
-        spread, usd = math.exp(self.constants.get("diffusion.range")), None if usd_each is None else usd_each * count
+        spread, usd = self._spread, None if usd_each is None else usd_each * count
         p50, p95, p99 = map(float, np.percentile(served.latency_s, (50, 95, 99)))
         return DiffusionFleet(
             model=self.sampling.model.name,
@@ -277,7 +206,13 @@ class FleetSizer:
             replicas=replicas,
             spares=job.spares,
             layout=pipeline.split,
+            canvas=self.sampling.model.canvas,
+            steps=self.sampling.steps,
+            guidance=self.sampling.guidance,
+            passes=self.sampling.passes,
             precision=self.sampling.precision.name,
+            compiled=self.sampling.compiled,
+            offload=self.sampling.offload,
             max_num_seqs=len(pipeline.batches),
             meets_targets=self._meets(pipeline, replicas - job.spares),
             overloaded=(job.rate or 0.0) >= capacity,
@@ -306,13 +241,8 @@ class FleetSizer:
             pipeline=pipeline,
         )
 
-    def smallest(self, accelerators: int | None = None) -> Batch:
-        """What comes nearest to fitting."""
-        within = [one for one in self.singles if one.split.accelerators <= (accelerators or math.inf)] or self.singles
-        return min((one.of_size(self.job.max_num_seqs or 1) for one in within), key=lambda one: one.peak_bytes)
-
     def why_unfit(self, accelerators: int | None = None) -> str:
-        nearest = self.smallest(accelerators)
+        nearest = self.choices.smallest(accelerators)
         if nearest.fits:
             return f"Its replicas and spares take more than the {show.plural(accelerators or 0, 'accelerator')} given."
         if nearest.peak_bytes <= self.node.accelerator.memory_bytes:
@@ -320,12 +250,21 @@ class FleetSizer:
         needs, has = show.gib(nearest.peak_bytes), show.gib(self.node.accelerator.memory_bytes)
         return f"It needs {needs} at least, and each accelerator has {has}."
 
-    def caveats(self) -> list[str]:
+    @property
+    def _unmeasured(self) -> list[str]:
         part, sampling = self.node.accelerator, self.sampling
         gaps = [] if self.constants.has_profile("diffusion", part.family) else [part.key]
         gaps += [sampling.precision.name] if sampling.precision.bits != 16 else []
-        gaps += ["offload"] if sampling.offload != "none" else []
-        found = [f"No measured diffusion run generates with {show.listing(gaps, 'or')}."] if gaps else []
+        return gaps + (["offload"] if sampling.offload != "none" else [])
+
+    @property
+    def _spread(self) -> float:
+        return math.exp(self.constants.get("diffusion.unmeasured_range" if self._unmeasured else "diffusion.range"))
+
+    def caveats(self) -> list[str]:
+        part, sampling, found = self.node.accelerator, self.sampling, []
+        if gaps := self._unmeasured:
+            found.append(f"No measured diffusion run generates with {show.listing(gaps, 'or')}, so the range is wider.")
         wanted = sampling.precision.arithmetic
         if (native := native_format(part, wanted)) != wanted:
             found.append(f"{part.key} has no {wanted} arithmetic, so this is priced at its {native} rate.")

@@ -10,6 +10,7 @@ from ridgeline._base.options import check
 from ridgeline._base.tables import InputTable
 from ridgeline._cost.constants import Constants, default_constants
 from ridgeline._diffusion.batch import Batch, Sampling
+from ridgeline._diffusion.pipelines import passes_of
 from ridgeline._diffusion.splits import AXES, check_pins, splits
 from ridgeline._fit.suite import Cells, ModelFinder, Predicted, Suite, cells
 from ridgeline._fit.training import TrainingRun, launched, predict_launches, run_cluster
@@ -56,11 +57,10 @@ def _training(row: Cells, model: DiffusionModel, cluster: Cluster) -> TrainingRu
 
 def _generation(row: Cells, model: DiffusionModel, cluster: Cluster) -> Batch:
     """Where the row leaves the split open, the fastest."""
-    guided = model.classifier_free and (row["guidance_scale"] or model.usual_guidance) > 1
     sampling = Sampling(
         model=model,
         steps=row["steps"] or model.usual_steps,
-        passes=row["passes_per_step"] or 1 + guided,
+        passes=row["passes_per_step"] or passes_of(model, row["guidance_scale"]),
         precision=find_precision(row["precision"] or "bf16"),
         compiled=_is_on(row["compiled"]),
     )

@@ -5,6 +5,7 @@ from typing import cast
 
 from ridgeline._cost.footprint import weight_parts
 from ridgeline._diffusion.batch import Batch, Sampling, Split
+from ridgeline._diffusion.pipelines import passes_of
 from ridgeline._plan.model_memory import Holder, Needs
 from ridgeline._spec.catalog import build_cluster
 from ridgeline._spec.diffusion_model import DiffusionModel
@@ -39,9 +40,14 @@ class DiffusionNeeds(Needs):
 
     def fitting_changes(self, node: Node) -> dict[str, int]:
         changed = {f"--offload {kind}": replace(self, offload=kind) for kind in ("model", "layers")}
+        changed = changed if node.accelerator.host_link_bytes_per_s else {}
         for precision in (PRECISIONS["fp8"], PRECISIONS["nf4"]):
             narrower = replace(self, precision=precision, weights=weight_parts(self.model, precision))
             changed[f"--precision {precision.name}"] = narrower
         now = self.holder(node).needed
         counts = {flag: needs.holder(node).needed for flag, needs in changed.items()}
         return {flag: count for flag, count in counts.items() if count and (now is None or count < now)}
+
+
+def diffusion_needs(needs: Needs, guidance: float | None, offload: str) -> DiffusionNeeds:
+    return DiffusionNeeds(**vars(needs), passes=passes_of(cast(DiffusionModel, needs.model), guidance), offload=offload)

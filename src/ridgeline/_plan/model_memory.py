@@ -216,7 +216,7 @@ def model_needs(
         shaped=shaped,
         precision=precision,
         weights=weight_parts(model if itemized else model.parameters, precision),
-        context_tokens=int(training.seq_len) if shaped and model.kind != "vision" else None,
+        context_tokens=int(training.seq_len) if shaped and not model.counts_samples else None,
         sequences=sequences,
         kv_bytes_per_value=kv_bytes_per_value,
         training=training,

@@ -12,7 +12,14 @@ from ridgeline._report.render.document import Block, Bullets, Code, Document, Pa
 from ridgeline._report.validate import COLUMN_NAMES
 
 _MOST_RUNS_LISTED, _MOST_CONSTANTS_LISTED = 12, 10
-_COMMANDS = {"collectives": "network", "training": "train", "vision": "train", "serving": "serve"}
+_COMMANDS = {
+    "collectives": "network",
+    "training": "train",
+    "vision": "train",
+    "serving": "serve",
+    "rl": "plan",
+    "diffusion": "serve",
+}
 
 
 def _outcome(trial: CalibrationTrial) -> str:

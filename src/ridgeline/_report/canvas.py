@@ -1,8 +1,7 @@
 """The size of what a diffusion model makes."""
 
-from ridgeline._spec.diffusion_model import DiffusionModel
+from ridgeline._spec.diffusion_model import Canvas
 
 
-def canvas_text(model: DiffusionModel) -> str:
-    canvas = model.canvas
-    return f"{canvas.width}x{canvas.height}" + (f" and {canvas.frames} frames" if model.makes_video else "")
+def canvas_text(canvas: Canvas) -> str:
+    return f"{canvas.width}x{canvas.height}" + (f" and {canvas.frames} frames" if canvas.frames > 1 else "")

@@ -42,7 +42,7 @@ def work_text(sampling: Sampling) -> str:
     passes = " of two passes" if sampling.passes > 1 else ""
     how = [sampling.precision.name, "compiled" if sampling.compiled else "not compiled"]
     how += [f"{sampling.offload} offloaded"] if sampling.offload != "none" else []
-    return f"{canvas_text(sampling.model)}; {show.plural(sampling.steps, 'step')}{passes}; {', '.join(how)}"
+    return f"{canvas_text(sampling.model.canvas)}; {show.plural(sampling.steps, 'step')}{passes}; {', '.join(how)}"
 
 
 def miss_text(fleet: DiffusionFleet, job: DiffusionJob, sampling: Sampling) -> str:
@@ -86,7 +86,7 @@ def range_alerts(fleet: DiffusionFleet) -> Iterator[str]:
         yield f"Over the 80% range of its speed, it takes {fast:,} to {slow:,} accelerators."
 
 
-def xdit_section(fleet: DiffusionFleet, sampling: Sampling) -> Section:
+def xdit_flags(fleet: DiffusionFleet, sampling: Sampling) -> list[str]:
     split, canvas = fleet.layout, sampling.model.canvas
     flags = {
         "--ulysses_degree": split.ulysses,
@@ -94,15 +94,23 @@ def xdit_section(fleet: DiffusionFleet, sampling: Sampling) -> Section:
         "--use_cfg_parallel": split.cfg_parallel > 1,
         "--fully_shard_degree": split.weight_shards > 1 and split.weight_shards,
         "--use_torch_compile": sampling.compiled,
+        "--use_fp8_gemms": sampling.precision.name == "fp8",
         "--enable_model_cpu_offload": sampling.offload == "model",
         "--enable_group_cpu_offload": sampling.offload == "layers",
         "--width": canvas.width,
         "--height": canvas.height,
         "--num_frames": sampling.model.makes_video and canvas.frames,
         "--num_inference_steps": sampling.steps,
+        "--guidance_scale": f"{sampling.guidance:g}",
     }
-    lead = "One replica, as flags of xDiT 0.7. The queue and the transformer's number format are yours to set up."
-    return Section("The settings", [Paragraph(lead), Code(" \\\n".join(spelled(flags)))], "in-full")
+    return spelled(flags)
+
+
+def xdit_section(fleet: DiffusionFleet, sampling: Sampling) -> Section:
+    lead = "One replica, as flags of xDiT 0.7. The queue and its batches are yours to set up."
+    if sampling.precision.name not in ("bf16", "fp8"):
+        lead += f" So is {sampling.precision.name}."
+    return Section("The settings", [Paragraph(lead), Code(" \\\n".join(xdit_flags(fleet, sampling)))], "in-full")
 
 
 def _verdict(answer: DiffusionAnswer) -> str:
@@ -131,7 +139,7 @@ def _change_text(change: SamplingChange, sampling: Sampling) -> str:
     return f"{own_flags(change.settings)}: {outcome}{caveats}."
 
 
-def _options_table(options: Sequence[DiffusionFleet]) -> Table:
+def _options_table(options: Sequence[DiffusionFleet], job: DiffusionJob) -> Table:
     rows = [
         (
             each.accelerator + ("" if each.meets_targets else " !"),
@@ -144,7 +152,8 @@ def _options_table(options: Sequence[DiffusionFleet]) -> Table:
         )
         for each in options
     ]
-    return Table(("Accelerator", "Count", "A replica", "Alone", "Judged", "Energy", "Cost"), rows)
+    judged = "All" if job.offline else f"At p{job.percentile:g}"
+    return Table(("Accelerator", "Count", "A replica", "Alone", judged, "Energy", "Cost"), rows)
 
 
 def diffusion_alerts(answer: DiffusionAnswer) -> list[str]:
@@ -164,7 +173,8 @@ def diffusion_document(answer: DiffusionAnswer, assumptions: Sequence[str], *, f
             facts.append(("Price", f"{busy} {price_sentence(answer.prices[0])}"))
         sections.append(Section("The fleet", [Facts(facts)]))
     if len(answer.options) > 1:
-        sections.append(Section(f"For each {noun(sampling)} (! misses)", [_options_table(answer.options)]))
+        misses = "" if all(each.meets_targets for each in answer.options) else " (! misses)"
+        sections.append(Section(f"For each {noun(sampling)}{misses}", [_options_table(answer.options, answer.job)]))
     if answer.options and answer.unfit:
         sections.append(Section("Does not fit", [Bullets([f"{key}: {why}" for key, why in answer.unfit.items()])]))
     if answer.changes:

@@ -7,12 +7,16 @@ from itertools import groupby
 from ridgeline._base import show
 from ridgeline._base.units import GIB
 from ridgeline._plan.model_memory import Holder, Weights
+from ridgeline._report.canvas import canvas_text
 from ridgeline._report.render.document import Block, Bullets, Code, Document, Facts, Paragraph, Section, Table
+from ridgeline._spec.diffusion_model import Canvas, Embedders
 from ridgeline._spec.model import Attention, Experts, FeedForward, Recurrent
 from ridgeline._spec.model import Block as ModelBlock
 
 _ITEMS = {
     "weights": "Weights",
+    "text_encoders": "Text encoders",
+    "vae": "VAE decoder",
     "cache": "KV cache and state",
     "gradients": "Gradients",
     "optimizer": "Optimizer state",
@@ -41,6 +45,17 @@ class ModelOutline:
 
 
 @dataclass(frozen=True)
+class PipelineOutline:
+    """What a diffusion model makes, and what stands around its transformer."""
+
+    canvas: Canvas
+    latent_tokens: int
+    text_encoder_parameters: int
+    passes: int
+    offload: str
+
+
+@dataclass(frozen=True)
 class FittingChange:
     flag: str
     needed: int  # of the first accelerator named
@@ -55,6 +70,7 @@ class MemoryAnswer:
     parameters: int
     active_parameters: int
     outline: ModelOutline | None
+    pipeline: PipelineOutline | None
     precision: str
     ideal_weights_bytes: float
     weights_bytes: float
@@ -88,6 +104,10 @@ def _verdict(answer: MemoryAnswer) -> str:
     weights = f"{answer.model} {'at' if ' ' in answer.precision else 'in'} {answer.precision} is {size} of weights"
     if answer.outline is None:
         load = "before any cache or activations"
+    elif answer.pipeline:
+        canvas = answer.pipeline.canvas
+        made = f"{show.plural(answer.sequences, 'clip' if canvas.frames > 1 else 'image')} of {canvas_text(canvas)}"
+        load = f"with its text encoders, its VAE and {made}"
     elif answer.context_tokens is None:
         load = f"with {show.plural(answer.sequences, 'image')}"
     else:
@@ -123,6 +143,8 @@ def block_name(block: ModelBlock) -> str:
             return f"experts ({layer.top_k} of {layer.experts}{', and shared' if layer.shared_width else ''})"
         case FeedForward():
             return f"{'gated ' if layer.gated else ''}MLP (width {layer.width:,})"
+        case Embedders():
+            return "embeddings and output"
     return "recurrent layer" if isinstance(layer, Recurrent) else "convolution"
 
 
@@ -136,6 +158,12 @@ def _model_section(answer: MemoryAnswer, outline: ModelOutline) -> Section:
         ("Blocks", "\n".join(f"{block.count} x {block.kind}" for block in outline.blocks)),
         *((name, f"{show.count(size)} of those parameters") for name, size in towers.items() if size),
     ]
+    if pipeline := answer.pipeline:
+        passes = ", twice under guidance" if pipeline.passes > 1 else ""
+        facts.append(
+            ("Tokens", f"{pipeline.latent_tokens:,} latent and {pipeline.canvas.text_tokens:,} of text{passes}")
+        )
+        facts.append(("Text encoders", f"{show.count(pipeline.text_encoder_parameters)} parameters more"))
     return Section("Model", [Facts(facts)])
 
 
@@ -174,12 +202,15 @@ def _items_section(answer: MemoryAnswer) -> Section:
         size = items.get(name, 0)
         return show.UNKNOWN if size is None else _gib(size) if size else "-"
 
-    rows = [(label, *(cell(items, name) for items in columns)) for name, label in _ITEMS.items()]
+    absent = ("cache", "logits") if answer.pipeline else ("text_encoders", "vae")
+    rows = [(label, *(cell(items, name) for items in columns)) for name, label in _ITEMS.items() if name not in absent]
     totals = [f"{'' if answer.outline else '>'}{_gib(sum(size or 0 for size in items.values()))}" for items in columns]
     heads = ("Item", f"To run in {answer.precision}", f"To train in {answer.training_precision}")
     blocks: list[Block] = [Table(heads, [*rows, ("Total", *totals)])]
     if answer.sequence_cache_bytes and answer.kv_bytes_per_token is not None:
         blocks.append(_cache_facts(answer.sequence_cache_bytes, answer.kv_bytes_per_token))
+    if answer.pipeline and answer.pipeline.offload != "none":
+        blocks.append(Paragraph("Offloaded, the parts take turns. This is the turn that holds most."))
     if answer.fewest_to_train > 1:
         fewest = f"{answer.fewest_to_train:,} {answer.reference_accelerator}"
         blocks.append(Paragraph(f"In training, weights, gradients and optimizer state alone fill {fewest}."))

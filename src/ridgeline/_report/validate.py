@@ -19,6 +19,7 @@ COLUMN_NAMES = {
     "peak_memory_gib": "peak memory",
     "samples_per_s": "vision and BERT throughput",
     "time_us": "collective time",
+    "seconds": "diffusion time",
     "output_tokens_per_s": "serving throughput",
     "ttft_ms": "time to first token",
     "tpot_ms": "time per output token",

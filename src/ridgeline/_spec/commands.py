@@ -12,6 +12,7 @@ from ridgeline._spec import shared_options as shared
 from ridgeline._spec.choices import KINDS, OPERATIONS, find_operation
 from ridgeline._spec.cluster import ClusterFlags
 from ridgeline._spec.diagnose import DiagnoseFlags
+from ridgeline._spec.diffusion_job import PipelineOptions
 from ridgeline._spec.precision import find_precision
 from ridgeline._spec.serve import ServeFlags
 from ridgeline._spec.serving_job import ServingJob
@@ -125,7 +126,7 @@ class TrainFlags(TrainingJob, shared.FabricOptions, _Clusters):
             yield from super().problems()
 
 
-class MemoryFlags(OptionTable):
+class MemoryFlags(PipelineOptions):
     """Say how much memory a model needs, and what holds it.
 
     \b
@@ -133,6 +134,7 @@ class MemoryFlags(OptionTable):
       ridgeline memory 7B --bits 16
       ridgeline memory llama-3.1-70b --precision fp8 --on h100,h200,mi300x
       ridgeline memory ./config.json --context 128Ki --sequences 8
+      ridgeline memory wan2.1-14b --size 720p --frames 81 --on h100
     """
 
     model: object = option(

@@ -5,9 +5,10 @@ from typing import Any, ClassVar
 
 from ridgeline._base import limits, units
 from ridgeline._base import option_table as takes
-from ridgeline._base.errors import Problem
+from ridgeline._base.errors import InputError, Problem
 from ridgeline._base.option_table import SWITCH, TIME, WHOLE, one_of, option
 from ridgeline._spec.canvas import CanvasOptions
+from ridgeline._spec.model import Model
 from ridgeline._spec.serving_job import ServingJob
 from ridgeline._spec.shared_options import PRECISION, JobTable
 
@@ -20,18 +21,31 @@ def _as_served(name: str) -> Any:
     return ServingJob.options[name]
 
 
-class SamplingOptions(CanvasOptions):
-    """What `serve` takes for a diffusion model alone."""
+class PipelineOptions(CanvasOptions):
+    """What changes a pipeline's memory."""
 
-    steps: int | None = option(WHOLE.within(1, 10_000), "Diffusion: denoising steps.", unset="the model's")
     guidance: float | None = option(
         _GUIDANCE, "Diffusion: above 1, a second pass unless distilled.", unset="the model's"
     )
-    compile: bool = option(SWITCH, "Diffusion: use torch.compile.", False)
     offload: str = option(_OFFLOAD, "Diffusion: keep each idle part, or all layers, on the host.", "none")
+
+
+class SamplingOptions(PipelineOptions):
+    """What `serve` takes for a diffusion model alone."""
+
+    steps: int | None = option(WHOLE.within(1, 10_000), "Diffusion: denoising steps.", unset="the model's")
+    compile: bool = option(SWITCH, "Diffusion: use torch.compile.", False)
     ulysses: int | None = option(_RANKS, "Diffusion: ranks that trade tokens for heads.", unset="searched")
     ring: int | None = option(_RANKS, "Diffusion: ranks that pass keys round a ring.", unset="searched")
     cfg_parallel: int | None = option(WHOLE.within(1, 2), "Diffusion: ranks for the guided passes.", unset="searched")
+
+
+def refuse_sampling(given: Mapping[str, object], model: Model) -> None:
+    """For any other kind of model."""
+    cause = f"is for diffusion models, and {model.name} is not one. Leave it out."
+    typed = [name for name in SamplingOptions.options if given.get(name) is not None and given[name] is not False]
+    if typed:
+        raise InputError(Problem(cause, name) for name in typed)
 
 
 class DiffusionJob(SamplingOptions, JobTable):

@@ -67,7 +67,7 @@ class Diffusion(Job):
             return sizer, sizer.fleet(basis.prices.usd_per_hour(node.accelerator.key), given.accelerators)
 
         sizer, fleet = basis.once((asked, node, given.network, given.accelerators), sized)
-        nearest = sizer.smallest(given.accelerators)
+        nearest = fleet.pipeline.batches[0] if fleet else sizer.choices.smallest(given.accelerators)
         cluster = workload_cluster(workload, fleet.accelerators if fleet else nearest.split.accelerators)
         job = Diffusion(
             workload=workload,

@@ -6,6 +6,7 @@ from functools import cached_property, partial
 from typing import cast
 
 from ridgeline._base.categories import CATEGORIES, Category
+from ridgeline._base.errors import InputError
 from ridgeline._base.rerun import Settings
 from ridgeline._base.units import HOUR_S
 from ridgeline._cost.footprint import weights_bytes
@@ -69,6 +70,8 @@ class Serving(Job):
 
     @staticmethod
     def size(workload: Workload, basis: Basis) -> Run:
+        if workload.model.kind == "diffusion":
+            raise InputError(f"{workload.model.name} is a diffusion model. Name the table [diffusion].", "model")
         return follow_chain(_service(workload, basis))
 
     @property

@@ -67,7 +67,7 @@ def _batch(best: Estimate) -> str:
     batch, seq_len = int(best.setup.global_batch), int(best.setup.seq_len)
     if not best.tokens_per_s:
         model = best.setup.model
-        size = f" of {canvas_text(model)}" if isinstance(model, DiffusionModel) else ""
+        size = f" of {canvas_text(model.canvas)}" if isinstance(model, DiffusionModel) else ""
         return f"{batch:,} {words.work_unit(best)}{size}{'' if best.job.global_batch else ' (assumed)'}"
     assumed = [name for name, given in (("count", best.job.global_batch), ("length", best.job.seq_len)) if not given]
     text = f"{show.plural(batch, 'sequence')} x {seq_len:,} = {show.count(batch * seq_len)} tokens"
