@@ -187,10 +187,11 @@ PARTS: dict[str, Callable[[], str]] = {
     "keys": keys,
     "hardware": hardware,
     "constants": constants,
+    "diffusion": partial(errors_by_source, "diffusion"),
     "formats": formats,
     "limits": input_limits,
     "kernels": partial(mean_errors, "kernels", "all_reduce"),
-    **{area: partial(errors_by_source, area) for area in ("vision", "collectives", "diffusion")},
+    **{area: partial(errors_by_source, area) for area in ("vision", "collectives")},
     **{name: partial(errors_by_source, "serving", name) for name in ("serving", "open_load", "pools")},
     **{name: partial(errors_by_source, "training", name) for name in ("training", "finetuning")},
 }

@@ -88,7 +88,7 @@ def range_alerts(fleet: DiffusionFleet) -> Iterator[str]:
 
 def xdit_flags(fleet: DiffusionFleet, sampling: Sampling) -> list[str]:
     split, canvas = fleet.layout, sampling.model.canvas
-    flags = {
+    flags: dict[str, str | int] = {
         "--ulysses_degree": split.ulysses,
         "--ring_degree": split.ring,
         "--use_cfg_parallel": split.cfg_parallel > 1,
