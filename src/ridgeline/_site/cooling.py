@@ -12,7 +12,7 @@ LITRE_A_MINUTE_M3_PER_S, CFM_M3_PER_S = 1e-3 / 60, 0.3048**3 / 60
 # 1.5 L/min a kW of 25% propylene glycol at a 10 K rise (ASHRAE); 158 CFM a kW of air at 11 K (20 F).
 _COOLANT_M3_PER_J = 1.5 * LITRE_A_MINUTE_M3_PER_S / 1e3
 _AIR_M3_PER_J = 158 * CFM_M3_PER_S / 1e3
-AIR_METHODS, LIQUID_METHODS = ("air", "engineered-air"), ("direct-to-chip", "immersion")
+AIR_METHODS = ("air", "engineered-air")
 
 
 @dataclass(frozen=True)

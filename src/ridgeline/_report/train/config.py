@@ -98,10 +98,9 @@ def _instruction(edit: Edit, best: Estimate, config: JobConfig) -> str:
         removes = key.value is None or (key.value is False and key.key.startswith("--"))
         place = "" if key.file == config.files[0] else f" (in {Path(key.file).name})"
         parts.append((f"remove {key.key}" if removes else key_text(key)) + place)
-    count = edit.estimate.setup.cluster.accelerators
-    return ", ".join(
-        [*parts, *[f"run on {words.hardware_text(edit.estimate)}"] * (count != best.setup.cluster.accelerators)]
-    )
+    if edit.estimate.setup.cluster.accelerators != best.setup.cluster.accelerators:
+        parts.append(f"run on {words.hardware_text(edit.estimate)}")
+    return ", ".join(parts)
 
 
 def _edit_text(edit: Edit, answer: TrainingAnswer, config: JobConfig) -> str:

@@ -1,9 +1,8 @@
 """Axolotl's config, and the command that trains with it."""
 
 from ridgeline._base.files import JsonObject
-from ridgeline._spec.choices import PROJECTIONS
 from ridgeline._training.launch import fine_tuning
-from ridgeline._training.launch.job import Launch, LaunchedJob
+from ridgeline._training.launch.job import Launch, LaunchedJob, applying
 
 LIGER_PLUGIN = "axolotl.integrations.liger.LigerPlugin"
 LIGER_KERNELS = ("liger_rms_norm", "liger_rope", "liger_glu_activation")
@@ -24,21 +23,22 @@ _OBJECTIVES: dict[str, tuple[JsonObject, str]] = {
 def _adapter(job: LaunchedJob) -> JsonObject:
     if not (rank := job.setup.lora_rank):
         return {}
-    name, every = job.setup.precision.name, job.setup.recipe.lora_targets == PROJECTIONS
+    name = job.setup.precision.name
     return {
         "adapter": "qlora" if name == "nf4" else "lora",
         "load_in_4bit": name == "nf4" or None,
         "load_in_8bit": name == "int8" or None,
         "lora_r": rank,
         "lora_alpha": 2 * rank,
-        **({"lora_target_linear": True} if every else {"lora_target_modules": fine_tuning.modules(job)}),
+        **({"lora_target_linear": True} if job.adapts_all else {"lora_target_modules": job.lora_modules}),
     }
 
 
 def _kernels(job: LaunchedJob) -> JsonObject:
     recipe = job.setup.recipe
-    switches = [*([_LOSSES[recipe.loss]] if recipe.loss in _LOSSES else []), *(LIGER_KERNELS * recipe.fused_kernels)]
-    plugins = [LIGER_PLUGIN] * any(key.startswith("liger") for key in switches) + [_EXPERT_PLUGIN] * (job.ep > 1)
+    switches = [_LOSSES[recipe.loss]] if recipe.loss in _LOSSES else []
+    switches += LIGER_KERNELS if recipe.fused_kernels else ()
+    plugins = applying({LIGER_PLUGIN: any(key.startswith("liger") for key in switches), _EXPERT_PLUGIN: job.ep > 1})
     return {
         "plugins": plugins or None,
         **dict.fromkeys(switches, True),
@@ -67,18 +67,19 @@ def _splits(job: LaunchedJob) -> JsonObject:
 def _notes(job: LaunchedJob) -> list[str]:
     setup, deepspeed = job.setup, fine_tuning.uses_deepspeed(job)
     eight_bit_bnb = setup.recipe.optimizer in ("adamw-8bit", "paged-adamw-8bit")
-    only = {
+    optimizers = fine_tuning.OPTIMIZERS if deepspeed else (*fine_tuning.OPTIMIZERS, "muon")
+    only: fine_tuning.Limits = {
         **dict.fromkeys(("tp", "attention")),
         "cp": None if setup.flash else (1,),
-        "sharding": None if not deepspeed else ("zero1", "zero2", "zero3"),
+        "sharding": fine_tuning.ZEROS if deepspeed else None,
         "ep": None if job.tp == 1 else (1,),
         "precision": ("bf16", "fp16", "fp32", "tf32", "fp8", *(("nf4", "int8") if setup.lora_rank else ())),
-        "optimizer": () if eight_bit_bnb and job.tp > 1 else (*fine_tuning.OPTIMIZERS, *["muon"] * (not deepspeed)),
+        "optimizer": () if eight_bit_bnb and job.tp > 1 else optimizers,
         "master_weights": (None, job.sharding != "none" or bool(setup.lora_rank)),
         "activation_offload": (False, job.recompute == "full"),
         "context_exchange": ("ulysses",) if deepspeed and job.cp > 1 else None,
     }
-    notes = fine_tuning.gaps(job, "Axolotl", only)
+    notes = job.beyond("Axolotl", fine_tuning.ONLY | only)
     if setup.recipe.objective != "sft" and setup.precision.quantized and job.sharding != "none" and not deepspeed:
         notes.append("Axolotl refuses DPO on quantized weights under FSDP. Ask again with --sharding zero2.")
     return notes
@@ -107,7 +108,7 @@ def axolotl(job: LaunchedJob) -> Launch:
         **_splits(job),
     }
     files = [fine_tuning.yaml_file("axolotl.yml", "Axolotl's config", keys)]
-    files += [fine_tuning.deepspeed_file(job)] * fine_tuning.uses_deepspeed(job)
+    files += [fine_tuning.deepspeed_file(job)] if fine_tuning.uses_deepspeed(job) else []
     command = job.torchrun("-m axolotl.cli.train axolotl.yml", {})
     return Launch(
         "axolotl",

@@ -2,13 +2,11 @@
 
 import json
 import math
-from collections.abc import Container, Mapping
-from typing import Any
+from collections.abc import Container
 
 import yaml
 
 from ridgeline._base.files import JsonObject
-from ridgeline._base.shell import flag_of, own_flags
 from ridgeline._training.launch.job import LaunchedJob, LaunchFile
 
 DATA_FILE = "/path/to/train.jsonl"
@@ -29,9 +27,12 @@ ATTENTIONS = {
     "fa2": "flash_attention_2",
     "fa3": "flash_attention_3",
 }
+ZEROS = ("zero1", "zero2", "zero3")
 ZERO_STAGES = {"none": 0, "zero1": 1, "zero2": 2, "zero3": 3, "hybrid": 3}
+DTYPES = {"bf16": "bfloat16", "fp16": "float16", None: "float32"}
+Limits = dict[str, Container[object] | None]  # the values that a tool can take of each choice; None means any
 # What a tool is taken to be limited to, unless its launch says otherwise.
-_ONLY = {
+ONLY: Limits = {
     **dict.fromkeys(("tp", "pp", "cp", "ep", "virtual_stages"), (1,)),
     **dict.fromkeys(("sequence_parallel", "optimizer_in_backward", "cuda_graphs", "expert_overlap"), (False,)),
     "fp32_base": (False,),
@@ -45,27 +46,8 @@ _ONLY = {
 }
 
 
-def gaps(job: LaunchedJob, tool: str, only: Mapping[str, Container[object] | None]) -> list[str]:
-    """A note on the choices that the tool has no key for. `only` has the values that it can take; None means any."""
-    setup = job.setup
-    chosen: dict[str, Any] = (
-        vars(setup.recipe) | vars(job) | {"precision": setup.precision.name, "offload": setup.offload}
-    )
-    limited = {name: values for name, values in (_ONLY | dict(only)).items() if values is not None}
-    missing = {name: chosen[name] for name, values in limited.items() if chosen[name] not in values}
-    words = [flag_of(f"no_{name}") if value is False else own_flags({name: value}) for name, value in missing.items()]
-    return [f"{tool} has no key for {', '.join(words)} here, so this is not quite the job that was priced."][
-        : len(words)
-    ]
-
-
 def model_id(job: LaunchedJob) -> str:
     return job.setup.model.checkpoint or f"/path/to/{job.setup.model.name}"
-
-
-def modules(job: LaunchedJob) -> list[str]:
-    """As Llama and its kin name them."""
-    return [f"{name}_proj" for name in job.setup.recipe.lora_targets]
 
 
 def learning_rate(job: LaunchedJob) -> float:
@@ -90,21 +72,24 @@ def yaml_file(name: str, usage: str, keys: JsonObject, nulls: tuple[str, ...] = 
     return LaunchFile(name, usage, yaml.safe_dump(stated, sort_keys=False, width=100).rstrip())
 
 
-def deepspeed_file(job: LaunchedJob) -> LaunchFile:
-    """For a tool that fills in the batch and the precision itself."""
-    stage = max(ZERO_STAGES[job.sharding], 1)
+def zero_optimization(job: LaunchedJob, stage: int) -> JsonObject:
     zero: JsonObject = {"stage": stage, "overlap_comm": True}
     if stage == 3:
         zero["stage3_gather_16bit_weights_on_model_save"] = True
     if job.setup.offload:
         parts = ["offload_optimizer", *(["offload_param"] if stage == 3 and job.setup.recipe.offload_weights else [])]
         zero |= {part: {"device": "cpu", "pin_memory": True} for part in parts}
+    return zero
+
+
+def deepspeed_file(job: LaunchedJob) -> LaunchFile:
+    """For a tool that fills in the batch and the precision itself."""
     filled = ("train_batch_size", "train_micro_batch_size_per_gpu", "gradient_accumulation_steps", "gradient_clipping")
     config = {
         **dict.fromkeys(filled, "auto"),
         **{half: {"enabled": "auto"} for half in ("bf16", "fp16")},
         "zero_allow_untested_optimizer": True,
-        "zero_optimization": zero,
+        "zero_optimization": zero_optimization(job, max(ZERO_STAGES[job.sharding], 1)),
     }
     return LaunchFile("deepspeed.json", "DeepSpeed's config", json.dumps(config, indent=2))
 

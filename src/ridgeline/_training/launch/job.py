@@ -1,9 +1,10 @@
 """What a launcher is given, and what it writes."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
 
-from ridgeline._base.shell import Flags, command, own_flags, spelled
+from ridgeline._base.shell import Flags, command, flag_of, own_flags, spelled
+from ridgeline._spec.choices import PROJECTIONS
 from ridgeline._spec.hardware import Cluster
 from ridgeline._spec.layout import Layout
 from ridgeline._spec.training_job import TrainingJob
@@ -42,6 +43,12 @@ def applying(notes: Mapping[str, object]) -> list[str]:
     return [note for note, applies in notes.items() if applies]
 
 
+def _as_flag(name: str, value: object) -> str:
+    if value is None or isinstance(value, bool):
+        return flag_of(f"no_{name}" if value is False else name)
+    return own_flags({name: ",".join(value) if isinstance(value, tuple) else str(value)})
+
+
 @dataclass(frozen=True)
 class Hosts:
     """The machines that each run one launcher. A rack that is priced as one node has many."""
@@ -49,6 +56,13 @@ class Hosts:
     count: int
     each: int  # accelerators
     last: int  # on the last host, which may not be full
+
+    @property
+    def processes(self) -> str:
+        """On the host where a shell reads this."""
+        if self.last == self.each:
+            return str(self.each)
+        return f'"$((NODE_RANK == {self.count - 1} ? {self.last} : {self.each}))"'
 
 
 def hosts_of(cluster: Cluster) -> Hosts:
@@ -115,16 +129,33 @@ class LaunchedJob:
         # Scales for small blocks came with 4-bit arithmetic.
         return precision.name if runs and (precision.name != "mxfp8" or "fp4" in accelerator.flops_per_s) else None
 
+    @property
+    def choices(self) -> dict[str, object]:
+        """By the name of each one's option."""
+        setup = self.setup
+        return vars(setup.recipe) | vars(self) | {"precision": setup.precision.name, "offload": setup.offload}
+
     def unexpressed(self, tool: str, expressed: Mapping[str, object]) -> list[str]:
-        """A note on the settings that the launch lacks. One that is not in `expressed` counts once it is changed."""
+        """A note on the choices that the launch lacks. One that is not in `expressed` counts once it is changed."""
         usual = vars(settle_recipe(TrainingJob(model=""), self.setup.stack))
-        lost = {
-            name if value is not False else f"no_{name}": ",".join(value) if isinstance(value, tuple) else value or True
-            for name, value in vars(self.setup.recipe).items()
-            if not expressed.get(name, value == usual[name])
-        }
-        cause = f"{tool} cannot express {own_flags(lost)} in this job, so the launch differs from what was priced."
+        kept = {name: value == usual[name] for name, value in vars(self.setup.recipe).items()} | dict(expressed)
+        lost = [_as_flag(name, self.choices[name]) for name, is_kept in kept.items() if not is_kept]
+        cause = f"{tool} cannot express {' '.join(lost)} in this job, so the launch differs from what was priced."
         return [cause] if lost else []
+
+    def beyond(self, tool: str, only: Mapping[str, Container[object] | None]) -> list[str]:
+        """The same, for a tool that takes any value of a choice unless `only` lists some."""
+        limited = {name: self.choices[name] in values for name, values in only.items() if values is not None}
+        return self.unexpressed(tool, dict.fromkeys(vars(self.setup.recipe), True) | limited)
+
+    @property
+    def lora_modules(self) -> list[str]:
+        """As Llama and its kin name them."""
+        return [f"{name}_proj" for name in self.setup.recipe.lora_targets]
+
+    @property
+    def adapts_all(self) -> bool:
+        return set(self.setup.recipe.lora_targets) == set(PROJECTIONS)
 
     @property
     def shard_ranks(self) -> int:
@@ -137,8 +168,7 @@ class LaunchedJob:
         Ranks follow NODE_RANK, so that the ranks of a tensor group share a host, and those of a rack a domain.
         """
         hosts = hosts_of(self.setup.cluster)
-        each = f'"$((NODE_RANK == {hosts.count - 1} ? {hosts.last} : {hosts.each}))"'
-        words = [f"torchrun --nproc-per-node {hosts.each if hosts.last == hosts.each else each}"]
+        words = [f"torchrun --nproc-per-node {hosts.processes}"]
         if hosts.count > 1:
             words += [f"--nnodes {hosts.count}", '--node-rank "$NODE_RANK"', '--master-addr "$MASTER_ADDR"']
         supplied = [f'{flag} "${name}"' for flag, name in (variables or {}).items()]

@@ -4,7 +4,6 @@ import json
 
 from ridgeline._base.files import JsonObject
 from ridgeline._base.shell import command
-from ridgeline._spec.choices import PROJECTIONS
 from ridgeline._training.launch import fine_tuning
 from ridgeline._training.launch.job import Launch, LaunchedJob, LaunchFile, hosts_of
 
@@ -22,7 +21,7 @@ def _adapter(job: LaunchedJob) -> JsonObject:
     return {
         "finetuning_type": "lora",
         "lora_rank": job.setup.lora_rank,
-        "lora_target": "all" if job.setup.recipe.lora_targets == PROJECTIONS else ",".join(fine_tuning.modules(job)),
+        "lora_target": "all" if job.adapts_all else ",".join(job.lora_modules),
         "quantization_bit": {"nf4": 4, "int8": 8}.get(job.setup.precision.name),
     }
 
@@ -35,12 +34,7 @@ def _dataset_file(job: LaunchedJob) -> LaunchFile:
 
 def _command(job: LaunchedJob) -> str:
     hosts = hosts_of(job.setup.cluster)
-    each = (
-        hosts.each
-        if hosts.last == hosts.each
-        else f'"$((NODE_RANK == {hosts.count - 1} ? {hosts.last} : {hosts.each}))"'
-    )
-    words = ["FORCE_TORCHRUN=1", f"NPROC_PER_NODE={each}"]
+    words = ["FORCE_TORCHRUN=1", f"NPROC_PER_NODE={hosts.processes}"]
     if hosts.count > 1:
         words += [f"NNODES={hosts.count}", 'NODE_RANK="$NODE_RANK"', 'MASTER_ADDR="$MASTER_ADDR"', "MASTER_PORT=29500"]
     return command(["env", *words, "llamafactory-cli train llama_factory.yaml"], {})
@@ -70,10 +64,10 @@ def llama_factory(job: LaunchedJob) -> Launch:
         "disable_gradient_checkpointing": job.recompute != "full" or None,
         "use_unsloth_gc": (recipe.activation_offload and job.recompute == "full") or None,
         "deepspeed": fine_tuning.deepspeed_file(job).name if deepspeed else None,
-        "fsdp": f"full_shard auto_wrap{' offload' * setup.offload}" if fsdp else None,
+        "fsdp": f"full_shard auto_wrap{' offload' if setup.offload else ''}" if fsdp else None,
     }
-    only = {
-        "sharding": ("zero1", "zero2", "zero3", *["none"] * (not setup.offload)),
+    only: fine_tuning.Limits = {
+        "sharding": fine_tuning.ZEROS if setup.offload else (*fine_tuning.ZEROS, "none"),
         "precision": ("bf16", "fp16", *(("nf4", "int8") if setup.lora_rank else ("fp32", "fp8"))),
         "optimizer": None,
         "loss": ("fused" if liger and recipe.objective == "sft" else "plain",),
@@ -84,13 +78,13 @@ def llama_factory(job: LaunchedJob) -> Launch:
         "cuda_graphs": (False, recipe.compile),
     }
     files = [fine_tuning.yaml_file("llama_factory.yaml", "LLaMA-Factory's config", keys), _dataset_file(job)]
-    files += [fine_tuning.deepspeed_file(job)] * bool(deepspeed)
+    files += [fine_tuning.deepspeed_file(job)] if deepspeed else []
     usage = "Name your data in dataset_info.json, then on each node"
     return Launch(
         "llama-factory",
         usage,
         _command(job),
         files,
-        fine_tuning.gaps(job, "LLaMA-Factory", only),
+        job.beyond("LLaMA-Factory", fine_tuning.ONLY | only),
         str(job.setup.stack.release),
     )

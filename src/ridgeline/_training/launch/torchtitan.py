@@ -164,7 +164,9 @@ def _context_kernels(job: LaunchedJob) -> str:
     ulysses = job.setup.recipe.context_exchange == "ulysses"
     if any(layer.latent_dim for layer in layers):
         return f"mla.MLAAttention: cp_mla.{'UlyssesMLAAttention' if ulysses else 'AllGatherKVMLAFlexAttention'}"
-    kernels = ["FlexInnerAttention", *["SlidingWindowFlexInnerAttention"] * any(layer.window for layer in layers)]
+    kernels = ["FlexInnerAttention"]
+    if any(layer.window for layer in layers):
+        kernels.append("SlidingWindowFlexInnerAttention")
     return ", ".join(
         f"attention.{name}: cp_attention.{'Ulysses' if ulysses else 'AllGatherKV'}{name}" for name in kernels
     )

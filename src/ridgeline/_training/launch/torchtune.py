@@ -42,7 +42,7 @@ def _builder(model: Model) -> tuple[str, str, JsonObject] | None:
 
 def _model(job: LaunchedJob, builder: tuple[str, str, JsonObject] | None) -> JsonObject:
     rank, targets = job.setup.lora_rank, job.setup.recipe.lora_targets
-    component = f"torchtune.models.{builder[0]}.{'lora_' * bool(rank)}{builder[1]}" if builder else _MISSING
+    component = f"torchtune.models.{builder[0]}.{'lora_' if rank else ''}{builder[1]}" if builder else _MISSING
     if not rank:
         return {"_component_": component}
     return {
@@ -87,9 +87,9 @@ def _optimizer(job: LaunchedJob, distributed: bool) -> JsonObject:
 def _notes(job: LaunchedJob, distributed: bool, has_builder: bool) -> list[str]:
     setup, recipe = job.setup, job.setup.recipe
     full = not setup.lora_rank and recipe.objective == "sft"  # only that recipe has these keys
-    only = {
+    only: fine_tuning.Limits = {
         "sharding": ("zero2", "zero3") if job.dp > 1 or setup.offload else None,
-        "precision": ("bf16", "fp32", *["nf4"] * bool(setup.lora_rank)),
+        "precision": ("bf16", "fp32", "nf4") if setup.lora_rank else ("bf16", "fp32"),
         "optimizer": [name for name in _OPTIMIZERS if not (distributed and name.startswith("paged"))],
         "objective": ("sft", "dpo"),
         "loss": ("chunked",) if recipe.objective == "sft" else ("plain",),
@@ -100,7 +100,7 @@ def _notes(job: LaunchedJob, distributed: bool, has_builder: bool) -> list[str]:
         "activation_offload": (False, job.recompute == "full"),
         "offload_weights": (True,),
     }
-    notes = fine_tuning.gaps(job, "torchtune", only)
+    notes = job.beyond("torchtune", fine_tuning.ONLY | only)
     if setup.lora_rank and 0 < len(_MLP & set(recipe.lora_targets)) < len(_MLP):
         notes.append("torchtune adapts all of the MLP's projections or none. Here it adapts all.")
     if not has_builder:

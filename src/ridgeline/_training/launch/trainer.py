@@ -4,24 +4,11 @@ import json
 
 from ridgeline._base.files import DATA
 from ridgeline._base.shell import Flags
-from ridgeline._spec.choices import PROJECTIONS
+from ridgeline._training.launch.fine_tuning import ATTENTIONS, DTYPES, OPTIMIZERS, ZERO_STAGES, zero_optimization
 from ridgeline._training.launch.job import JSONL_INPUT, LEARNING_RATE, Launch, LaunchedJob, LaunchFile, applying
 
 TRANSFORMERS = "transformers 5.27.1"
 DEEPSPEED = "DeepSpeed 0.20.3"
-
-_STAGES = {"none": 0, "zero1": 1, "zero2": 2, "zero3": 3, "hybrid": 3}
-_ATTENTIONS = {"standard": "eager", "fa2": "flash_attention_2", "fa3": "flash_attention_3"}
-_OPTIMIZERS = {
-    **dict.fromkeys(("adamw", "adamw-fp32", "adamw-bf16"), "adamw_torch_fused"),
-    "adamw-8bit": "adamw_bnb_8bit",
-    "adamw-4bit": "adamw_torch_4bit",
-    "paged-adamw": "paged_adamw_32bit",
-    "paged-adamw-8bit": "paged_adamw_8bit",
-    "sgd": "sgd",
-    "adafactor": "adafactor",
-}
-_DTYPES = {"bf16": "bfloat16", "fp16": "float16", None: "float32"}
 
 _Settings = dict[str, object]
 
@@ -39,10 +26,10 @@ def _quantization(job: LaunchedJob) -> _Settings:
         "load_in_4bit": True,
         "bnb_4bit_quant_type": "nf4",
         "bnb_4bit_use_double_quant": True,
-        "bnb_4bit_compute_dtype": _DTYPES[job.half],
+        "bnb_4bit_compute_dtype": DTYPES[job.half],
     }
     # Only floating-point tensors are sharded.
-    return settings | ({"bnb_4bit_quant_storage": _DTYPES[job.half]} if _STAGES[job.sharding] > 1 else {})
+    return settings | ({"bnb_4bit_quant_storage": DTYPES[job.half]} if ZERO_STAGES[job.sharding] > 1 else {})
 
 
 def _recomputed_every(job: LaunchedJob) -> int:
@@ -82,7 +69,7 @@ def _trainer_flags(job: LaunchedJob, *, mixed: bool) -> Flags:
         "--gradient_accumulation_steps": job.micro_batches,
         f"--{job.half}": job.half is not None and mixed,
         "--tf32": job.setup.precision.name == "tf32" and "true",
-        "--optim": _OPTIMIZERS.get(job.setup.recipe.optimizer),
+        "--optim": OPTIMIZERS.get(job.setup.recipe.optimizer),
         **_kernels(job),
         "--learning_rate": LEARNING_RATE,
         "--max_steps": job.steps,
@@ -93,13 +80,12 @@ def _trainer_flags(job: LaunchedJob, *, mixed: bool) -> Flags:
 
 
 def _script_flags(job: LaunchedJob, dtype: str, mesh: _Settings) -> Flags:
-    setup, targets = job.setup, job.setup.recipe.lora_targets
-    named = "all-linear" if set(targets) == set(PROJECTIONS) else ",".join(f"{name}_proj" for name in targets)
+    setup, named = job.setup, "all-linear" if job.adapts_all else ",".join(job.lora_modules)
     return {
         "--model": setup.model.checkpoint,
         "--seq_len": job.seq_len,
         "--dtype": dtype,
-        "--attn_implementation": _ATTENTIONS.get(setup.recipe.attention, "sdpa"),
+        "--attn_implementation": ATTENTIONS.get(setup.recipe.attention, "sdpa"),
         "--quantization": _json(_quantization(job)),
         "--liger": _json(_liger(job)),
         "--mesh": _json(mesh),
@@ -125,7 +111,7 @@ def _notes(job: LaunchedJob, expressed: _Settings) -> list[str]:
     shared = {
         "attention": recipe.attention != "fp8",
         "loss": recipe.loss != "chunked",
-        "optimizer": recipe.optimizer in _OPTIMIZERS,
+        "optimizer": recipe.optimizer in OPTIMIZERS,
         "activation_offload": not recipe.activation_offload or _recomputes(job),
         "recompute_layers": -(-layers // _recomputed_every(job)) == min(recipe.recompute_layers or layers, layers),
         "cuda_graphs": True,
@@ -150,15 +136,10 @@ def _launch(
 
 
 def _deepspeed_config(job: LaunchedJob) -> _Settings:
-    stage, recipe = _STAGES[job.sharding], job.setup.recipe
-    zero: _Settings = {"stage": max(stage, 1) if job.setup.offload else stage, "overlap_comm": True}
-    if stage == 3:
-        zero["stage3_gather_16bit_weights_on_model_save"] = True
+    stage, recipe = ZERO_STAGES[job.sharding], job.setup.recipe
+    zero = zero_optimization(job, max(stage, 1) if job.setup.offload else stage)
     if job.sharding == "hybrid":
         zero["zero_hpz_partition_size"] = job.shard_ranks
-    if job.setup.offload:
-        offloaded = ["offload_optimizer", *(["offload_param"] if stage == 3 and recipe.offload_weights else [])]
-        zero |= {name: {"device": "cpu", "pin_memory": True} for name in offloaded}
     config: _Settings = {
         "train_micro_batch_size_per_gpu": job.micro_batch,
         "gradient_accumulation_steps": job.micro_batches,
@@ -194,7 +175,7 @@ def deepspeed(job: LaunchedJob) -> Launch:
     expressed: _Settings = {
         # Offload swaps the optimizer for DeepSpeed's own Adam, and its states follow the fp32 master weights.
         "optimizer": recipe.optimizer in ("adamw", "adamw-fp32")
-        or (recipe.optimizer in _OPTIMIZERS and recipe.optimizer != "adamw-bf16" and not setup.offload),
+        or (recipe.optimizer in OPTIMIZERS and recipe.optimizer != "adamw-bf16" and not setup.offload),
         "context_exchange": job.cp == 1 or recipe.context_exchange == "ulysses",
         **dict.fromkeys(("offload_weights", "expert_dispatch"), True),
     }
@@ -203,7 +184,7 @@ def deepspeed(job: LaunchedJob) -> Launch:
         job,
         "deepspeed",
         f"{DEEPSPEED} with {TRANSFORMERS}",
-        _script_flags(job, _DTYPES[job.half], mesh),
+        _script_flags(job, DTYPES[job.half], mesh),
         _trainer_flags(job, mixed=True) | {"--deepspeed": "ds_config.json"},
         [LaunchFile("ds_config.json", "ds_config.json", json.dumps(_deepspeed_config(job), indent=2))],
         [*applying(gaps), *_notes(job, expressed)],
@@ -237,7 +218,7 @@ def huggingface(job: LaunchedJob) -> Launch:
         job,
         "huggingface",
         TRANSFORMERS,
-        _script_flags(job, "float32" if loads_fp32 else _DTYPES[job.half], mesh),
+        _script_flags(job, "float32" if loads_fp32 else DTYPES[job.half], mesh),
         flags,
         [LaunchFile("fsdp_config.json", "fsdp_config.json", json.dumps(fsdp, indent=2))] if sharded else [],
         [*applying(gaps), *_notes(job, expressed)],

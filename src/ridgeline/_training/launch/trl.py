@@ -1,11 +1,9 @@
 """TRL's config, and the command that trains with it."""
 
 from ridgeline._base.files import JsonObject
-from ridgeline._spec.choices import PROJECTIONS
 from ridgeline._training.launch import fine_tuning
 from ridgeline._training.launch.job import Launch, LaunchedJob
 
-_DTYPES = {"bf16": "bfloat16", "fp16": "float16", None: "float32"}
 _OBJECTIVES: dict[str, JsonObject] = {
     "sft": {"packing": True},
     "dpo": {"beta": 0.1},
@@ -20,9 +18,7 @@ def _adapter(job: LaunchedJob, dtype: str) -> JsonObject:
         "use_peft": True,
         "lora_r": rank,
         "lora_alpha": 2 * rank,
-        "lora_target_modules": "all-linear"
-        if job.setup.recipe.lora_targets == PROJECTIONS
-        else fine_tuning.modules(job),
+        "lora_target_modules": "all-linear" if job.adapts_all else job.lora_modules,
         "load_in_8bit": job.setup.precision.name == "int8" or None,
     }
     if job.setup.precision.name == "nf4":
@@ -45,7 +41,7 @@ def trl(job: LaunchedJob) -> Launch:
     # Weights that are loaded in fp32 are their own master copy. DeepSpeed and FSDP make one.
     own_master = job.sharding == "none" and not setup.offload and not setup.lora_rank
     wide = recipe.fp32_base if setup.lora_rank else own_master and fine_tuning.master_weights(job)
-    dtype = "float32" if wide else _DTYPES[job.half]
+    dtype = "float32" if wide else fine_tuning.DTYPES[job.half]
     stride = fine_tuning.every_nth_layer(job)
     keys = {
         "model_name_or_path": fine_tuning.model_id(job),
@@ -63,8 +59,8 @@ def trl(job: LaunchedJob) -> Launch:
         "use_liger_kernel": recipe.fused_kernels or None,
         **_sharding(job),
     }
-    only = {
-        "sharding": ("zero1", "zero2", "zero3", *["none"] * (not setup.offload)),
+    only: fine_tuning.Limits = {
+        "sharding": fine_tuning.ZEROS if setup.offload else (*fine_tuning.ZEROS, "none"),
         "precision": ("bf16", "fp16", "fp32", "tf32", *(("nf4", "int8") if setup.lora_rank else ())),
         "loss": ("fused",),
         "fp32_base": None,
@@ -73,13 +69,13 @@ def trl(job: LaunchedJob) -> Launch:
         "cuda_graphs": (False, recipe.compile),
     }
     files = [fine_tuning.yaml_file("trl.yaml", "TRL's config", keys)]
-    files += [fine_tuning.deepspeed_file(job)] * fine_tuning.uses_deepspeed(job)
+    files += [fine_tuning.deepspeed_file(job)] if fine_tuning.uses_deepspeed(job) else []
     command = job.torchrun(f"-m trl.scripts.{'sft' if recipe.objective == 'sft' else 'dpo'}", {"--config": "trl.yaml"})
     return Launch(
         "trl",
         "Name your data in trl.yaml, then on each node",
         command,
         files,
-        fine_tuning.gaps(job, "TRL", only),
+        job.beyond("TRL", fine_tuning.ONLY | only),
         str(job.setup.stack.release),
     )

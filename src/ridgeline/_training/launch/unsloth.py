@@ -22,10 +22,10 @@ def unsloth(job: LaunchedJob) -> Launch:
             "learning_rate": fine_tuning.learning_rate(job),
             "output_dir": fine_tuning.OUTPUT_FOLDER,
         },
-        "lora": rank and {"lora_r": rank, "lora_alpha": 2 * rank, "target_modules": ",".join(fine_tuning.modules(job))},
+        "lora": rank and {"lora_r": rank, "lora_alpha": 2 * rank, "target_modules": ",".join(job.lora_modules)},
     }
     usual = ("loss", "optimizer", "fused_kernels")
-    only = {
+    only: fine_tuning.Limits = {
         **{name: (getattr(setup.stack, name),) for name in usual},
         **dict.fromkeys(("offload", "compile", "master_weights"), (False,)),
         "sharding": ("none",),
@@ -34,7 +34,7 @@ def unsloth(job: LaunchedJob) -> Launch:
         "precision": ("bf16", "nf4"),
         "activation_offload": (False, recomputes),
     }
-    notes = fine_tuning.gaps(job, "`unsloth train`", only)
+    notes = job.beyond("`unsloth train`", fine_tuning.ONLY | only)
     if setup.cluster.accelerators > 1:
         notes.append("`unsloth train` starts one process. For several GPUs, run an Unsloth script under torchrun.")
     files = [fine_tuning.yaml_file("unsloth.yaml", "Unsloth's config", keys)]
