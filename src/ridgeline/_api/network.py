@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+from ridgeline._api.assumed import AssumedValue, assumed_values
 from ridgeline._api.result import Result
 from ridgeline._base.errors import InputError
 from ridgeline._base.options import check
@@ -38,6 +39,8 @@ class NetworkResult(Result, CollectiveTiming):
     """`algorithms` is fastest first. `comparisons` reruns the collective with one change each, after a row for none."""
 
     _table: str | None = "comparisons"
+
+    assumed: list[AssumedValue]  # those of `assumptions` that have figures
 
 
 def _cluster(question: NetworkFlags) -> Cluster:
@@ -148,6 +151,7 @@ def network(
         ),
         fabrics=[size_fabric(cluster, design) for design in DESIGNS] if crosses else [],
         assumptions=[*map(str, cluster.assumptions), *calibration_notes(constants)],
+        assumed=assumed_values(cluster.assumptions),
         warnings=_warnings(question, cluster, measured or own_runs_cover(constants, "collectives", *traits(cluster))),
         _describe=partial(Document, "", []),
     )

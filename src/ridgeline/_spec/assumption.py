@@ -1,6 +1,7 @@
 """Something that an answer rests on, and that the user did not say."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from ridgeline._base.quantity import Quantity
 
@@ -30,6 +31,8 @@ class Assumption:
     value: Quantity | str = ""  # a figure, or the name of a choice
     source: Citation = DEFAULT
     key: str | None = None  # the workload key that overrides it: "site.pue"
+    # What a whole sentence states, by name and in base units.
+    figures: Mapping[str, object] = field(default_factory=dict, compare=False)
 
     def __str__(self) -> str:
         return f"{self.what}: {self.value}." if self.value else self.what

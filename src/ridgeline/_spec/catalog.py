@@ -1,6 +1,6 @@
 """From what a user types after `--on` to a node and a cluster, with warnings where a figure is weak."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -24,6 +24,7 @@ __all__ = [
 ]
 
 _DEFAULT_NETWORK_BYTES_PER_S = 100e9 / 8
+_USUAL_FABRIC = {"oversubscription": "be non-blocking", "routing": "route adaptively"}
 LARGEST_SERVER = 16  # a larger node is a rack, and people may quote the network of one tray
 # The unverified figures that bear on each kind of answer, as a warning names them.
 _FIGURES = {
@@ -72,18 +73,34 @@ def on_network(node: Node, kind: str | None) -> Node:
     return replace(_without_network_measurements(node), network_kind=kind)
 
 
-def _network_assumptions(cluster: Cluster, rate_given: bool, fabric: list[str]) -> list[str]:
-    node, rate, assumed = cluster.node, show.line_rate(cluster.network_bytes_per_s), []
+def _of_catalog(sentence: str, **figures: object) -> Assumption:
+    return Assumption(sentence, source=CATALOG, figures=figures)
+
+
+def _network_assumptions(cluster: Cluster, rate_given: bool) -> Iterator[Assumption]:
+    node, bytes_per_s = cluster.node, cluster.network_bytes_per_s
+    rate, each_bytes_per_s = show.line_rate(bytes_per_s), bytes_per_s / node.count
     if not rate_given:
         known = node.network_bytes_per_s and node.provenance.confidence != "assumed"
-        assumed.append(f"Each node {'has' if known else 'is assumed to have'} {rate} of network.")
+        has = "has" if known else "is assumed to have"
+        yield _of_catalog(f"Each node {has} {rate} of network.", network_bytes_per_s=bytes_per_s)
     elif node.count > LARGEST_SERVER:
-        each = show.line_rate(cluster.network_bytes_per_s / node.count)
-        assumed.append(f"A {node.key} node holds {node.count} accelerators, so {rate} a node is {each} for each.")
-    if cluster.network_share_bytes_per_s < cluster.network_bytes_per_s / node.count:
-        usable = show.line_rate(cluster.network_share_bytes_per_s * node.count)
-        assumed.append(f"The accelerators' host links carry only {usable} of a node's {rate}.")
-    return assumed + ([f"The network is assumed to {show.listing(fabric)}."] if fabric else [])
+        yield _of_catalog(
+            f"A {node.key} node holds {node.count} accelerators, so {rate} a node is "
+            f"{show.line_rate(each_bytes_per_s)} for each.",
+            node_accelerators=node.count,
+            accelerator_network_bytes_per_s=each_bytes_per_s,
+        )
+    if cluster.network_share_bytes_per_s < each_bytes_per_s:
+        usable = cluster.network_share_bytes_per_s * node.count
+        sentence = f"The accelerators' host links carry only {show.line_rate(usable)} of a node's {rate}."
+        yield _of_catalog(sentence, usable_network_bytes_per_s=usable, network_bytes_per_s=bytes_per_s)
+
+
+def _fabric_assumptions(cluster: Cluster, unstated: list[str]) -> Iterator[Assumption]:
+    if unstated:
+        sentence = f"The network is assumed to {show.listing(_USUAL_FABRIC[name] for name in unstated)}."
+        yield _of_catalog(sentence, **{name: getattr(cluster, name) for name in unstated})
 
 
 def build_cluster(
@@ -110,9 +127,12 @@ def build_cluster(
         oversubscription=oversubscription or 1.0,
         flows_per_connection=flows_per_connection or 1,
     )
-    fabric = ([] if oversubscription else ["be non-blocking"]) + ([] if routing else ["route adaptively"])
-    assumed = _network_assumptions(cluster, bool(network_bytes_per_s), fabric) if accelerators > cluster.domain else []
-    return replace(cluster, assumptions=(*node.assumptions, *(Assumption(note, source=CATALOG) for note in assumed)))
+    assumed = list(node.assumptions)
+    if accelerators > cluster.domain:
+        given = {"oversubscription": oversubscription, "routing": routing}
+        assumed += _network_assumptions(cluster, bool(network_bytes_per_s))
+        assumed += _fabric_assumptions(cluster, [name for name, value in given.items() if not value])
+    return replace(cluster, assumptions=tuple(assumed))
 
 
 def weak_figures(node: Node, topics: Iterable[str] = ("memory", "compute", "links")) -> list[str]:

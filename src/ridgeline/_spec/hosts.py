@@ -1,5 +1,6 @@
 """Puts a catalog entry in a node that can be planned on, and says what was assumed to do so."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from ridgeline._base import show
@@ -21,6 +22,11 @@ def _linked_by(accelerator: Accelerator, count: int) -> str:
     return accelerator.scale_up_link
 
 
+def _links(node: Node) -> dict[str, object]:
+    link, domain = node.accelerator.scale_up_link, node.accelerator.scale_up_domain
+    return {"node_accelerators": node.count, "scale_up_link": link, "scale_up_domain": domain}
+
+
 def in_assumed_host(accelerator: Accelerator) -> Node:
     node = catalog_entries.assumed_host(accelerator)
     holds = f"up to {node.count} to a host on {_linked_by(accelerator, node.count)}" if node.count > 1 else "one a host"
@@ -28,17 +34,30 @@ def in_assumed_host(accelerator: Accelerator) -> Node:
         f"{accelerator.key} has no reference node, so it is taken as {holds}; a full host has "
         f"{node.cpu_cores} cores and {show.gib(node.host_memory_bytes)} of memory."
     )
-    return replace(node, elastic=True, assumptions=(Assumption(assumption, source=CATALOG),))
+    figures = _links(node) | {"cpu_cores": node.cpu_cores, "host_memory_bytes": node.host_memory_bytes}
+    return replace(node, elastic=True, assumptions=(Assumption(assumption, source=CATALOG, figures=figures),))
+
+
+def assumed_to_have(node: Node, phrases: Sequence[str], figures: Mapping[str, object]) -> Node:
+    """With one more assumption, unless there are no phrases."""
+    if not phrases:
+        return node
+    said = Assumption(f"{node.key} is assumed to have {show.listing(phrases)}.", figures=figures)
+    return replace(node, assumptions=(*node.assumptions, said))
 
 
 def with_host_filled_in(node: Node) -> Node:
     """With cores and memory assumed where no source gives them."""
-    cores = node.cpu_cores or _CORES_EACH * node.count
-    memory_bytes = node.host_memory_bytes or _HOST_BYTES_EACH * node.count
-    assumed = [] if node.cpu_cores else [f"{cores} cores"]
-    assumed += [] if node.host_memory_bytes else [f"{show.gib(memory_bytes)} of host memory"]
-    notes = (Assumption(f"{node.key} is assumed to have {show.listing(assumed)}."),) if assumed else ()
-    return replace(node, cpu_cores=cores, host_memory_bytes=memory_bytes, assumptions=node.assumptions + notes)
+    phrases, figures = [], dict[str, object]()
+    if not node.cpu_cores:
+        node = replace(node, cpu_cores=_CORES_EACH * node.count)
+        phrases.append(f"{node.cpu_cores} cores")
+        figures["cpu_cores"] = node.cpu_cores
+    if not node.host_memory_bytes:
+        node = replace(node, host_memory_bytes=_HOST_BYTES_EACH * node.count)
+        phrases.append(f"{show.gib(node.host_memory_bytes)} of host memory")
+        figures["host_memory_bytes"] = node.host_memory_bytes
+    return assumed_to_have(node, phrases, figures)
 
 
 def catalog_node(key: str) -> Node:
@@ -51,8 +70,8 @@ def catalog_node(key: str) -> Node:
         return in_assumed_host(accelerator)
     cards = accelerator.scale_up_topology == "none"
     holds = f"{'up to ' if cards else ''}{node.count} on {_linked_by(accelerator, node.count)}"
-    assumption = f"{key} comes in the {node.key} node: {holds}."
-    return with_host_filled_in(replace(node, elastic=cards, assumptions=(Assumption(assumption, source=CATALOG),)))
+    said = Assumption(f"{key} comes in the {node.key} node: {holds}.", source=CATALOG, figures=_links(node))
+    return with_host_filled_in(replace(node, elastic=cards, assumptions=(said,)))
 
 
 def resize_node(node: Node, count: int) -> Node:

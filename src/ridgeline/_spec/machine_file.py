@@ -5,7 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ridgeline._base import show
 from ridgeline._base.errors import InputError, Problem, suggest
 from ridgeline._base.files import read_versioned_toml
 from ridgeline._base.options import Options, check
@@ -14,7 +13,7 @@ from ridgeline._base.units import MIB
 from ridgeline._spec import catalog_entries, machine_schema
 from ridgeline._spec.assumption import Assumption
 from ridgeline._spec.hardware import Accelerator, CpuKernels, MeasuredCollective, Measurements, Node, Provenance
-from ridgeline._spec.hosts import catalog_node, on_pcie, resize_node, with_host_filled_in
+from ridgeline._spec.hosts import assumed_to_have, catalog_node, on_pcie, resize_node, with_host_filled_in
 from ridgeline._spec.machine_schema import MachineFile
 
 FORMAT = 1
@@ -75,9 +74,11 @@ def _accelerator(file: MachineFile, base: Accelerator | None, key: str, provenan
 def _with_links(node: Node, file: MachineFile) -> Node:
     """With what a file leaves open about its links assumed, and said."""
     accelerator, stated, assumed = node.accelerator, file.accelerator, []
+    figures: dict[str, object] = {}
     if stated.scale_up_bytes_per_s and stated.scale_up_topology is None and accelerator.scale_up_topology == "none":
         accelerator = replace(accelerator, scale_up_topology="switch")
         assumed.append("a switch between its accelerators")
+        figures["scale_up_topology"] = accelerator.scale_up_topology
     if stated.scale_up_bytes_per_s and stated.scale_up_domain is None and accelerator.scale_up_domain == 1:
         accelerator = replace(accelerator, scale_up_domain=node.count)
     if accelerator.scale_up_topology == "none":
@@ -88,8 +89,8 @@ def _with_links(node: Node, file: MachineFile) -> Node:
         rate = catalog_entries.HOST_LINKS[_DEFAULT_HOST_LINK]
         accelerator = replace(accelerator, host_link=_DEFAULT_HOST_LINK, host_link_bytes_per_s=rate)
         assumed.append("PCIe 4 x16 to its host")
-    notes = (Assumption(f"{node.key} is assumed to have {show.listing(assumed)}."),) if assumed else ()
-    return replace(node, accelerator=accelerator, assumptions=node.assumptions + notes)
+        figures["host_link_bytes_per_s"] = rate
+    return assumed_to_have(replace(node, accelerator=accelerator), assumed, figures)
 
 
 def _measurements(file: MachineFile) -> Measurements:
@@ -114,14 +115,16 @@ def _node(file: MachineFile, path: Path) -> Node:
         base = catalog_node(key)
         base = resize_node(base, file.node.count or base.count)
         accelerator = _accelerator(file, base.accelerator, file.name or base.accelerator.key, provenance)
-        notes = (Assumption(f"What {path.name} does not state is that of {key}, with {base.count} to a node."),)
+        sentence = f"What {path.name} does not state is that of {key}, with {base.count} to a node."
+        notes = (Assumption(sentence, figures={"base": key, "node_accelerators": base.count}),)
         return replace(
             base, **stated, accelerator=accelerator, assumptions=notes, elastic=base.elastic and not file.node.count
         )
     accelerator = _accelerator(file, None, stated["key"], provenance)
     count = stated.pop("count", 1 if accelerator.kind == "cpu" else 8)
     elastic = file.node.count is None and count > 1
-    unstated = (Assumption(f"{path.name} gives no count, so a node holds up to {count}."),) if elastic else ()
+    sentence = f"{path.name} gives no count, so a node holds up to {count}."
+    unstated = (Assumption(sentence, figures={"node_accelerators": count}),) if elastic else ()
     return Node(**stated, accelerator=accelerator, count=count, assumptions=unstated, elastic=elastic)
 
 
