@@ -23,7 +23,7 @@ def test_the_default_is_the_median_offer_with_one_vote_a_provider():
     for key in {row["accelerator"] for row in rows}:
         asked = [(row["provider"], float(row["usd_per_hour"])) for row in rows if row["accelerator"] == key]
         votes = [min(usd for name, usd in asked if name == seller) for seller in dict(asked)]
-        spread = prices.spread(key)
+        spread = prices.used(key).spread
         assert prices.usd_per_hour(key) == pytest.approx(statistics.median(votes))
         assert (spread.low_usd, spread.high_usd, spread.sellers) == (min(votes), max(votes), len(votes))
 

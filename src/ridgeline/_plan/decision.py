@@ -3,8 +3,9 @@
 import datetime
 
 from ridgeline._plan.job import NEVER_S, Run, SizedBy
-from ridgeline._plan.outcome import Action, Choice, DeadlineMargin, Decision
+from ridgeline._plan.outcome import Action, Choice, DeadlineMargin, Decision, Offer
 from ridgeline._site.survey import SiteSurvey
+from ridgeline._spec.prices import PriceTurn
 
 CLOSE_COST = 0.1  # costs within the prediction's own error rank nothing
 
@@ -46,13 +47,32 @@ def _close_calls(choices: list[Choice]) -> list[str]:
     return close if len(close) > 1 else []
 
 
+def _price_turn(choices: list[Choice]) -> PriceTurn | None:
+    """Among those that are rented at list prices, whose totals follow those prices."""
+    prices = choices[0].run.job.basis.prices
+    totals = [
+        (choice.run.cluster.accelerator.key, money.total_usd or 0.0)
+        for choice in choices
+        if choice.cost_rank and (money := choice.run.money).list_price and money.provider == money.list_price.provider
+        if money.pay == prices.way
+    ]
+    if not totals or totals[0][0] != choices[0].run.cluster.accelerator.key:
+        return None
+    return next(filter(None, (prices.turn(*totals[0], *rival) for rival in totals[1:])), None)
+
+
+def _cheaper_off_site(run: Run, offers: list[Offer]) -> Offer | None:
+    best = next((offer for offer in offers if offer.off_site and not offer.refusals and offer.total_usd), None)
+    return best if best and (best.total_usd or 0.0) < (run.money.total_usd or 0.0) else None
+
+
 def _room_takes(run: Run, survey: SiteSurvey, method: str) -> int:
     """The survey knows only the site's own limits, and not a power budget."""
     fits = [] if run.workload.tables.requirements.power_budget else survey.methods
     return max([run.money.accelerators, *(fit.most_accelerators or 0 for fit in fits if fit.method == method)])
 
 
-def decide(choices: list[Choice], sized_by: SizedBy, goal: str, survey: SiteSurvey) -> Decision:
+def decide(choices: list[Choice], offers: list[Offer], sized_by: SizedBy, goal: str, survey: SiteSurvey) -> Decision:
     run, fills_room = choices[0].run, sized_by == "room"
     (action, commit_usd), money, facility, tables = _action(run), run.money, run.facility, run.workload.tables
     slow_end_usd = None
@@ -69,6 +89,8 @@ def decide(choices: list[Choice], sized_by: SizedBy, goal: str, survey: SiteSurv
         deadline=_margin(run),
         finish_dates=_finish_dates(run),
         close_calls=[] if goal != "cheapest" else _close_calls(choices),
+        price_turn=None if goal != "cheapest" else _price_turn(choices),
+        cheaper_off_site=_cheaper_off_site(run, offers),
         room_accelerators=_room_takes(run, survey, facility.method) if fills_room else None,
         liquid_room_accelerators=_room_takes(run, survey, "direct-to-chip") if fills_room else None,
         site_refusal=(at_site.power.refusal or at_site.cooling.refusal) if money.rents else None,

@@ -10,6 +10,7 @@ from ridgeline._base.rerun import Settings
 from ridgeline._plan.job import Run, SizedBy
 from ridgeline._site.survey import SiteSurvey
 from ridgeline._spec.assumption import Assumption, Citation
+from ridgeline._spec.prices import PriceTurn
 from ridgeline._spec.workload import Workload
 
 if TYPE_CHECKING:
@@ -42,7 +43,9 @@ class Sensitivity:
 
     what: str
     key: str | None
-    value: str
+    value: str  # as people read it
+    amount: float  # in base units
+    unit: Unit
     time_change: tuple[float, float]
     cost_change: tuple[float, float] | None
 
@@ -134,6 +137,8 @@ class Decision:
     deadline: DeadlineMargin | None
     finish_dates: tuple[datetime.date, ...]  # expected, earliest and latest, if the file has a start
     close_calls: list[str]  # accelerators whose costs are too near the least to rank
+    price_turn: PriceTurn | None  # the rival that real offers would put first, by the rule of `train` and `serve`
+    cheaper_off_site: Offer | None  # than the plan, which stands at the file's site
     room_accelerators: int | None  # that a room takes, as it is cooled and with direct-to-chip cooling
     liquid_room_accelerators: int | None
     site_refusal: str | None  # why a plan that rents could not stand at the file's site

@@ -117,13 +117,14 @@ def make_plan(workload: Workload, constants: Constants, prices: Prices, *, studi
     priced = [entry for remedy in remedies for entry in remedy.assumptions]
     spare = {"run_s": run.job.demand.run_s, "spare_latency_s": run.job.spare_latency_s}
     surveyed = survey(run.cluster, site_of(run.workload), workload.tables.requirements, run.house, **spare)
+    offered = offers(choices, remedies, goal)
     return Plan(
         workload=workload,
         run=run,
         sized_by=sized_by,
-        decision=decide(choices, sized_by, goal, surveyed),
+        decision=decide(choices, offered, sized_by, goal, surveyed),
         choices=choices,
-        offers=offers(choices, remedies, goal),
+        offers=offered,
         flips=flipping,
         holds=holding,
         unusable=unusable,

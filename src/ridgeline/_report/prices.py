@@ -22,6 +22,21 @@ def spread_phrase(spread: Spread) -> str:
     return f"{show.money(spread.low_usd)} to {show.money(spread.high_usd)}"
 
 
+def whose_price(used: PriceUsed) -> str:
+    """To stand before the figure: "the market's median", "aws's"."""
+    if used.kind == "market":
+        return "the market's median"
+    return f"{used.provider}'s{' modelled' if used.kind == 'modelled' else ''}"
+
+
+def others_ask(used: PriceUsed) -> str:
+    if used.spread is None:
+        return "an analyst's figure, since no seller lists it"
+    if used.spread.sellers == 1:
+        return "from one seller"
+    return f"{used.spread.sellers} sellers ask {spread_phrase(used.spread)} {used.way.replace('-', ' ')}"
+
+
 def price_sentence(used: PriceUsed) -> str:
     """One line: the price, whose it is, and the spread."""
     start, spread = f"One {used.accelerator} costs {show.price(used.usd_per_hour)} an hour", used.spread

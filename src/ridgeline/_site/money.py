@@ -16,7 +16,7 @@ from ridgeline._site.ways import FleetUse, Tariff, Way, price_way, reservation
 from ridgeline._spec.assumption import Assumption, guess
 from ridgeline._spec.facility_figures import Figures
 from ridgeline._spec.hardware import Cluster
-from ridgeline._spec.prices import Price, Prices
+from ridgeline._spec.prices import Price, Prices, PriceUsed
 from ridgeline._spec.site import WAYS_TO_PAY, Cost
 
 YOURS = "your price"  # the provider of a price in [cost]
@@ -59,7 +59,7 @@ class Money:
     quote: Price | None
     listed_usd: dict[str, float | None]  # by way, for one accelerator: its rent for an hour, or its price
     interest: float
-    market: Market | None
+    list_price: PriceUsed | None  # the rent, as every command states it; None where the user has given a quote
     spot_stretch: float  # wall time on spot over wall time without its interruptions
     bill: Sequence[Item]
     ownership: Ownership | None
@@ -70,6 +70,14 @@ class Money:
     def rent_usd_per_hour(self) -> float | None:
         """Of one accelerator, on demand."""
         return self.listed_usd["on-demand"]
+
+    @property
+    def market(self) -> Market | None:
+        if (price := self.list_price) is None:
+            return None
+        sellers = price.spread.sellers if price.spread else 0
+        span = (price.spread.low_usd, price.spread.high_usd) if price.spread and sellers > 1 else None
+        return Market(price.provider, price.kind == "modelled", span, sellers)
 
     @property
     def capital_usd(self) -> float | None:
@@ -155,13 +163,10 @@ def _utilization(cost: Cost, run_s: float | None, horizon_s: float, figures: Fig
     return least or 1.0
 
 
-def _market(quote: Price | None, prices: Prices, cost: Cost) -> Market | None:
-    """None where the user has given a quote."""
+def _list_price(quote: Price | None, prices: Prices, cost: Cost) -> PriceUsed | None:
     if cost.on_demand is not None or quote is None or quote.kind == "own":
         return None
-    spread = prices.spread(quote.accelerator)
-    span = (spread.low_usd, spread.high_usd) if spread and spread.sellers > 1 else None
-    return Market(quote.provider, quote.kind == "modelled", span, spread.sellers if spread else 0)
+    return prices.used(quote.accelerator, quote, "on-demand") or prices.used(quote.accelerator, quote)
 
 
 def _rents(
@@ -266,7 +271,7 @@ def plan_money(
         quote=quote,
         listed_usd=hourly | {"owned": each_usd},
         interest=usage.interest,
-        market=_market(quote, prices, cost),
+        list_price=_list_price(quote, prices, cost),
         spot_stretch=stretch,
         bill=bill,
         ownership=ownership,

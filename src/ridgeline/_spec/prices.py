@@ -85,10 +85,6 @@ class Prices:
         listed = (price for price in catalog_prices() if (price.accelerator, price.kind) == (key, "purchase"))
         return min(listed, key=lambda price: price.includes_host, default=None)
 
-    def spread(self, key: str) -> Spread | None:
-        """Of the market's on-demand offers, whatever the basis."""
-        return market_spread(key)
-
     def used(self, key: str, quote: Price | None = None, way: str | None = None) -> PriceUsed | None:
         """The rent behind an answer: that of `offers[key]`, unless the answer chose another quote or way to pay."""
         quote, way = quote or self.offers.get(key), way or self.way
@@ -191,7 +187,8 @@ def _assumptions(prices: Prices, priced: Sequence[PriceUsed]) -> tuple[Assumptio
     keys = [used.accelerator for used in priced]
     rows = [row for key in keys for row in (voters(key, prices.way) if median else [prices.offers[key]])]
     credit = "".join(f" {line}." for line in credits_for(rows))
-    return (Assumption(f"Prices are {rule}, for one accelerator an hour: {quotes}.{credit}", source=PRICE_LIST),)
+    sentence = f"Prices are {rule}, for one accelerator an hour: {quotes}.{credit}"
+    return (Assumption(sentence, source=PRICE_LIST, figures={"prices": list(priced)}),)
 
 
 def _one_seller(seller: str, way: str, keys: Sequence[str]) -> str:

@@ -54,10 +54,13 @@ def _doubts(base: Run) -> Iterator[tuple[Assumption, dict[float, Run]]]:
 
 def _sensitivity(base: Run, entry: Assumption, start: Run, ends: Iterable[Run]) -> Sensitivity:
     times, costs = zip(*(_changes(base, start, end) for end in ends), strict=True)
+    assert isinstance(entry.value, Quantity)
     return Sensitivity(
         what=entry.what,
         key=entry.key,
         value=str(entry.value),
+        amount=entry.value.amount,
+        unit=entry.value.unit,
         time_change=(min(times), max(times)),
         cost_change=(min(costs), max(costs)) if base.money.total_usd else None,
     )

@@ -13,6 +13,7 @@ from ridgeline._report.plan.advice import remedy_text
 from ridgeline._report.plan.job import job_report
 from ridgeline._report.plan.money import PAID, paying, seller, up_front_extras
 from ridgeline._report.plan.words import fleet_text, lowered, run_time_text, signed
+from ridgeline._report.prices import turn_sentence
 from ridgeline._report.render.document import Block, Bullets, Paragraph, Section, Table
 from ridgeline._site.money import ESTIMATE, YOURS
 
@@ -148,8 +149,7 @@ def _better_elsewhere(plan: Plan) -> Iterator[str]:
     run, decided = plan.run, plan.decision
     for remedy in [remedy for remedy in plan.remedies if remedy.dominates][:1]:
         yield remedy_text(run, remedy)
-    cheaper = (offer for offer in plan.offers if offer.off_site and not offer.refusals and offer.total_usd)
-    if (offer := next(cheaper, None)) and (offer.total_usd or 0.0) < (run.money.total_usd or 0.0):
+    if offer := decided.cheaper_off_site:
         took = f" and takes {run_time_text(offer.wall_s)}" if run.ends else ""
         yield f"Outside your site, {offer_name(offer)} costs {show.money(offer.total_usd)}{took}."
     if decided.site_refusal:
@@ -175,6 +175,8 @@ def _risks(plan: Plan) -> Iterator[str]:
             yield f"The room is counted as free. At {beyond} a kW-month, which colocation can cost, {winner} wins."
     elif decided.close_calls:
         yield f"{show.listing(decided.close_calls)} cost within {CLOSE_COST:.0%} of each other: too close to call."
+    elif decided.price_turn:
+        yield turn_sentence(decided.price_turn)
 
 
 def alerts(plan: Plan) -> list[str]:

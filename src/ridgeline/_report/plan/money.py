@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from ridgeline._base import show
+from ridgeline._report.prices import others_ask, whose_price
 from ridgeline._report.render.document import Block, Bullets, Paragraph, Section, Table
 from ridgeline._site.cash import CashYear
 from ridgeline._site.money import ESTIMATE, YOURS, Money
@@ -28,19 +29,15 @@ def paying(money: Money) -> str:
 def seller(money: Money) -> str:
     """Whose price it is: "at VendorA's $2.90/GPU-hour"."""
     assert money.chosen
-    name, usd, market = money.chosen.name, money.listed_usd[money.chosen.name] or 0.0, money.market
-    unit = " each" if name == "owned" else "/GPU-hour"
-    share = next((entry.value for entry in money.assumptions if entry.key == f"cost.{name}_share"), None)
-    if money.chosen.provider == ESTIMATE:
+    name, provider = money.chosen.name, money.chosen.provider
+    usd, unit = money.listed_usd[name] or 0.0, " each" if name == "owned" else "/GPU-hour"
+    if provider == ESTIMATE:
         return f"at an estimated {show.money(usd)}{unit}"
-    whose = "your" if money.chosen.provider == YOURS else f"{money.chosen.provider}'s"
-    if money.quote and money.quote.kind == "market" and money.chosen.provider != YOURS:
-        whose = "the market's median"
-    if share:
+    listed = None if provider == YOURS else money.list_price
+    whose = whose_price(listed) if listed else "your" if provider == YOURS else f"{provider}'s"
+    if share := next((entry.value for entry in money.assumptions if entry.key == f"cost.{name}_share"), None):
         return f"at an assumed {share} of {whose} {show.money(money.rent_usd_per_hour)}{unit}"
-    if market and money.chosen.provider != YOURS:
-        return f"at {whose} {'modelled ' if market.modelled else ''}{show.money(usd)}{unit}"
-    return f"at {whose} {show.price(usd)}{unit}"
+    return f"at {whose} {show.money(usd) if listed else show.price(usd)}{unit}"
 
 
 def up_front_extras(money: Money) -> str:
@@ -61,12 +58,8 @@ def _break_even(way: Way) -> str:
 
 def price_spread(money: Money) -> str | None:
     """What others ask, where the rent is not the user's own."""
-    if (market := money.market) is None or money.rent_usd_per_hour is None or money.already_owned:
-        return None
-    if market.range_usd_per_hour is None:
-        return "an analyst's figure, since no seller lists it" if not market.sellers else "from one seller"
-    low, high = map(show.money, market.range_usd_per_hour)
-    return f"{market.sellers} sellers ask {low} to {high} on demand"
+    priced = money.rent_usd_per_hour is not None and not money.already_owned
+    return others_ask(money.list_price) if money.list_price and priced else None
 
 
 def owning_terms(money: Money) -> str | None:
