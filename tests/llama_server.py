@@ -31,6 +31,7 @@ class TinyLlama:
     width: int = 256
     vocabulary: int = 512  # at least 260: three special tokens, every byte, and then words
     context: int = 8192
+    dtype: str = "float16"  # or "float32"
 
     def config(self):
         """The same shape, as a config.json."""
@@ -44,7 +45,7 @@ class TinyLlama:
             "vocab_size": self.vocabulary,
             "max_position_embeddings": self.context,
             "tie_word_embeddings": False,
-            "torch_dtype": "float16",
+            "torch_dtype": self.dtype,
         }
 
 
@@ -63,7 +64,7 @@ def _add_tensors(writer, shape, seed):
     dice, hidden, kv_width = np.random.default_rng(seed), shape.hidden, shape.hidden // shape.heads * shape.kv_heads
 
     def matrix(rows, columns):
-        return (dice.standard_normal((rows, columns), np.float32) * 0.02).astype(np.float16)
+        return (dice.standard_normal((rows, columns), np.float32) * 0.02).astype(shape.dtype)
 
     head = matrix(shape.vocabulary, hidden)
     head[: len(_SPECIAL) + 256] = 0  # so that greedy answers are whole words, and run to their limit
@@ -84,7 +85,7 @@ def write_gguf(path, shape=None, seed=0):
     shape = shape or TinyLlama()
     writer = gguf.GGUFWriter(path, "llama")
     writer.add_name("tiny-random-llama")
-    writer.add_file_type(gguf.LlamaFileType.MOSTLY_F16)
+    writer.add_file_type(gguf.LlamaFileType["MOSTLY_F16" if shape.dtype == "float16" else "ALL_F32"])
     writer.add_block_count(shape.layers)
     writer.add_context_length(shape.context)
     writer.add_embedding_length(shape.hidden)

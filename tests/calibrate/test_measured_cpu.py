@@ -111,3 +111,11 @@ def test_calibration_tells_batched_decoding_from_single(machine, tmp_path):
     result = calibrate(measured(tmp_path / "runs.csv", rows, ["tpot_ms"], factors=[1, 1, 1.4, 1.4]))
     assert [row.after / row.measured for row in result.rows] == approx([1] * 4, abs=0.17)
     assert "serving.packing_speed@transformers" in [entry.name for entry in result.constants]
+
+
+def test_calibration_follows_an_engine_built_without_the_cpus_vector_instructions(machine, tmp_path):
+    common = {"engine": "llamacpp", "model": "gpt2", "accelerator": machine, "precision": "fp32", "load": "static"}
+    rows = [common | {"concurrency": 1, "input_tokens": tokens, "output_tokens": 2} for tokens in (200, 300, 400, 500)]
+    result = calibrate(measured(tmp_path / "runs.csv", rows, ["ttft_ms"], factors=[4] * 4))
+    assert [row.after / row.measured for row in result.rows] == approx([1] * 4, abs=0.2)
+    assert "serving.cpu_build_speed@llamacpp" in [entry.name for entry in result.constants]

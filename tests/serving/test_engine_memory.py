@@ -36,6 +36,7 @@ def test_engines_for_gpus_load_an_fp32_checkpoint_in_16_bits(engine, bits):
         ("h100", None, 0.96, 8192, 64),
         ("b200", None, 0.97, 16384, 64),
         ("a100-sxm-80gb", None, 0.97, 2048, 64),
+        ("a800-sxm-80gb", None, 0.96, 8192, 64),  # vLLM looks for "a100" in the name
         ("dgx-spark", None, 0.92, 2048, 64),
         ("b200", "0.32.0", 0.92, 16384, 16),
         ("b200", "0.27.1", 0.92, 8192, 16),

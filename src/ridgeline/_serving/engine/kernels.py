@@ -63,9 +63,11 @@ class EngineKernels:
         accelerator, constants, limit = self.accelerator, self.constants, self._unit_limit()
         narrow_cache = self.run.kv_bytes == 1 and native_format(accelerator, "fp8") == "fp8"
         narrow_attention = constants.get("serving.narrow_attention_speed") if narrow_cache else 1.0
+        own_cpu_kernels = accelerator.kind == "cpu" and self.engine.runtime == "native"
+        build_speed = self.of_engine("cpu_build_speed") if own_cpu_kernels else 1.0
         return Software(
-            matrix_speed=self.of_engine("matrix_speed"),
-            attention_speed=self.of_engine("attention_speed") * narrow_attention,
+            matrix_speed=self.of_engine("matrix_speed") * build_speed,
+            attention_speed=self.of_engine("attention_speed") * narrow_attention * build_speed,
             expert_skew=constants.get("serving.expert_skew"),
             narrow_speed=self.of_engine("narrow_speed"),
             quantized_speed=self.of_engine(f"{self.scaling}_speed") if self.scaling else 1.0,
