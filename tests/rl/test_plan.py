@@ -80,7 +80,8 @@ def test_a_run_goes_along_the_whole_chain(tmp_path):
     [
         ({"response_tokens": 3000}, 16, "rl.response_tokens: .*above the cap.*nearest valid value is 2048"),
         ({"generation_accelerators": 16}, 16, "leaves none .* to train. The nearest valid value is 8"),
-        ({"model": "llama-3.1-70b", "generation_accelerators": 56}, 64, "too few accelerators to train.* value is 32"),
+        # 70.6B parameters at 18 bytes are 148 GiB on each of 8 trainers, and 74 GiB on each of 16, which have 79.6.
+        ({"model": "llama-3.1-70b", "generation_accelerators": 56}, 64, "too few accelerators to train.* value is 48"),
         ({"generation_tp": 3}, 16, "rl.generation_tp: .*nearest valid value is 4"),
         ({"train_batch": 1000}, 16, "rl.train_batch: .*nearest valid value is 256"),
         ({"placement": "colocated", "off_policy_steps": 1}, 16, "nearest valid value is 0"),

@@ -43,8 +43,7 @@ def _job(row: Cells) -> RlJob:
     settings |= {
         name: row[name] and row[name].lower() in ("true", "yes", "1") for name in ("reference_model", "critic")
     }
-    if row["max_total_tokens"] and not row["max_response_tokens"]:
-        settings["max_response_tokens"] = row["max_total_tokens"] - prompt_tokens
+    settings["max_total_tokens"] = row["max_total_tokens"]
     if row["placement"] == "separate":
         settings["generation_accelerators"] = row["generation_accelerators"]
     return check(RlJob, settings)

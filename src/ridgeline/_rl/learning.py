@@ -11,6 +11,7 @@ from ridgeline._base.categories import CATEGORIES, Category
 from ridgeline._base.errors import InputError, Problem
 from ridgeline._base.options import check
 from ridgeline._cost.constants import Constants
+from ridgeline._cost.kernels import native_format
 from ridgeline._cost.ledger import total
 from ridgeline._rl.setup import RlSetup
 from ridgeline._spec.hardware import Cluster
@@ -63,7 +64,7 @@ class Learner:
         setup, layout = self._packed(self.rl.train_batch)
         return setup.micro_batches(layout)
 
-    @property
+    @cached_property
     def forward_flops(self) -> float:
         """Of all a step's answers, once."""
         batch = self.rl.answers * self.rl.mean_tokens / self.rl.attended_tokens
@@ -112,6 +113,11 @@ class Learner:
     def memory_share(self) -> Values:
         return total(self.memory_bytes.values()) / self.setup.cluster.accelerator.memory_bytes
 
+    @property
+    def is_tight(self) -> Values:
+        """The high end of its memory's range does not fit."""
+        return self.memory_share * memory_range_factor(self.setup, self.constants) > 1
+
     def host_bytes(self, colocated: bool) -> Values:
         """In one node: the reference, and the state of each model that waits its turn there."""
         cluster, job = self.setup.cluster, self.rl.job
@@ -129,6 +135,18 @@ class Learner:
         return (2 * waiting_bytes - self.reference_bytes) / np.minimum(bytes_per_s, link) if link else 0.0
 
     @property
+    def flops(self) -> float:
+        """Of all its passes in a step. An update's gradients are two more forward passes; with LoRA, one."""
+        job = self.rl.job
+        return (self.forward_passes + self.models * job.epochs * (2 if job.lora_rank else 3)) * self.forward_flops
+
+    def seconds_at_peak(self, accelerators: int) -> float:
+        """No layout of that many accelerators is faster."""
+        accelerator = self.setup.cluster.accelerator
+        peak = accelerator.flops_per_s[native_format(accelerator, self.setup.precision.arithmetic)]
+        return self.flops / (peak * accelerators)
+
+    @cached_property
     def breakdown_s(self) -> dict[Category, Values]:
         """Of all its passes in a step."""
         updates = self.models * self.rl.updates
@@ -145,9 +163,8 @@ class Learner:
         if not fits.any():
             host_share = self.host_bytes(colocated) / host_room_bytes(self.setup.cluster)
             return [self.take(int(np.argmin(np.maximum(share, host_share))))]
-        tight = share > 1 / memory_range_factor(self.setup, self.constants)
         seconds = self.seconds + self.swapping_s(colocated, self.constants.get("rl.swap_bytes_per_s"))
-        seconds = np.where(fits, seconds * np.where(tight, _TIGHT_HANDICAP, 1), np.inf)
+        seconds = np.where(fits, seconds * np.where(self.is_tight, _TIGHT_HANDICAP, 1), np.inf)
         chosen = [int(np.argmin(seconds))]
         if colocated and not self.rl.job.offload:
             chosen.append(int(np.lexsort((seconds, np.where(fits, self.state_bytes, np.inf)))[0]))

@@ -8,6 +8,7 @@ from statistics import NormalDist
 import numpy as np
 
 from ridgeline._base.arrays import Array
+from ridgeline._base.errors import InputError
 from ridgeline._base.option_table import ColumnChoices
 from ridgeline._base.tables import InputTable, read_table
 from ridgeline._serving.traffic.log_lengths import LENGTH_COLUMNS
@@ -85,4 +86,7 @@ def own_lengths(tokens: Array, cap: int | None) -> AnswerLengths:
 
 def read_lengths(path: Path, chosen: ColumnChoices) -> InputTable:
     columns = {name: LENGTH_COLUMNS[name] for name in ("input_tokens", "output_tokens")}
-    return read_table(path, columns, required=["output_tokens"], option="lengths", chosen=chosen)
+    table = read_table(path, columns, required=["output_tokens"], option="lengths", chosen=chosen)
+    if not len(table):
+        raise InputError(f"{path}: has a header but no lengths.", "lengths")
+    return table

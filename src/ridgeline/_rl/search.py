@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
+import numpy as np
+
 from ridgeline._base import show
 from ridgeline._base.errors import InputError
 from ridgeline._base.rerun import reruns
@@ -25,6 +27,7 @@ _COLOCATED_SHARE, _SEPARATE_SHARE = 0.6, 0.8  # of memory, as NeMo-RL's recipes 
 _SLICES = 16  # a large cluster is split at each sixteenth
 _MOST_TENSOR_RANKS = 64
 _MISSES = 2  # so many widths in a row that are no faster end the way up
+_ROOMY = 2 / 3  # of the engine's memory, left for the cache
 _STALE_HANDICAP = 1.05  # for each doubling, since staleness may harm learning
 _SEPARATE_HANDICAP = 1.01
 
@@ -37,6 +40,13 @@ def _standing(step: RlStep) -> tuple[bool, float]:
     if step.fits:
         return False, float(step.step_s) * _staleness_handicap(step)
     return True, max(float(step.learner.memory_share), 1.0) + (not step.generation.generator.holds_the_longest)
+
+
+def _is_roomy(generator: Generator) -> bool:
+    """Spreading it over more nodes would free little cache, and put the network into every layer."""
+    replica = generator.replica
+    given_bytes = replica.node.accelerator.memory_bytes * (replica.gpu_memory_utilization or 1.0)
+    return generator.room_bytes > _ROOMY * given_bytes
 
 
 @dataclass(frozen=True)
@@ -65,7 +75,6 @@ class Planner:
         self._generators: dict[tuple[object, ...], Generator] = {}
         self._generation = cache(Generation)
         self._layouts: dict[Cluster, Learner] = {}
-        self._learners: dict[tuple[Cluster, bool], list[Learner]] = {}
         layers = [layer for layer in setup.model.sublayers if isinstance(layer, Attention | Recurrent)]
         heads = math.gcd(*(layer.heads for layer in layers))
         kv_heads = setup.model.kv_heads or heads
@@ -132,6 +141,8 @@ class Planner:
         )
         best, widest, misses = None, None, 0
         for width in filter(None, widths):
+            if best and width[0].replica.tp > cluster.domain and widest and _is_roomy(widest.generator):
+                break
             found = [self._generation(each, accelerators // each.replica.accelerators, batches) for each in width]
             widest = found[-1]
             if able := [each for each in found if each.generator.holds_the_longest]:
@@ -143,17 +154,15 @@ class Planner:
             raise InputError("no replica of the engine can have that many. Leave it out.", "generation_ep")
         return best or widest
 
-    def learners(self, cluster: Cluster, accelerators: int, colocated: bool) -> list[Learner]:
+    def _layouts_on(self, cluster: Cluster, accelerators: int) -> Learner:
         pool = replace(cluster, accelerators=accelerators, assumptions=())
         if pool not in self._layouts:
             self._layouts[pool] = learners(self.setup, pool, self.constants)
-        if (pool, colocated) not in self._learners:
-            self._learners[pool, colocated] = self._layouts[pool].best(colocated)
-        return self._learners[pool, colocated]
+        return self._layouts[pool]
 
     def colocated(self, cluster: Cluster) -> list[RlStep]:
         count, steps = cluster.accelerators, []
-        for learner in self.learners(cluster, count, colocated=True):
+        for learner in self._layouts_on(cluster, count).best(colocated=True):
             generation = self.generation(cluster, count, self.engine_share(learner), 1)
             steps.append(RlStep(cluster, generation, learner, True, 0, self.constants))
         return [min(steps, key=_standing)]
@@ -165,7 +174,7 @@ class Planner:
         return sorted({most, *(2**power for power in range(most.bit_length()))})
 
     def separate(self, cluster: Cluster, generating: int) -> list[RlStep]:
-        (learner,) = self.learners(cluster, cluster.accelerators - generating, colocated=False)
+        (learner,) = self._layouts_on(cluster, cluster.accelerators - generating).best(colocated=False)
         steps = []
         for lag in self._lags():
             generation = self.generation(cluster, generating, self.engine_share(None), max(lag, 1))
@@ -222,15 +231,17 @@ class Planner:
 
     def _outrun(self, cluster: Cluster, generating: int, found: list[RlStep]) -> bool:
         """Its trainer alone is slower than separate pools that were found, so its generation need not be simulated."""
-        (learner,) = self.learners(cluster, cluster.accelerators - generating, colocated=False)
-        rivals = [step for step in found if step.fits]
-        if not learner.fits(False):
-            return bool(rivals)
+        rivals, learning = [step for step in found if step.fits], cluster.accelerators - generating
         fastest_s = dict.fromkeys(self._lags(), math.inf)
         for step in rivals:
             if not step.colocated:
                 fastest_s[step.off_policy_steps] = min(fastest_s[step.off_policy_steps], float(step.step_s))
-        return bool(learner.seconds > max(fastest_s.values()))
+        to_beat_s = max(fastest_s.values())
+        if rivals and rivals[0].learner.seconds_at_peak(learning) > to_beat_s:
+            return True
+        layouts = self._layouts_on(cluster, learning)
+        fits = np.asarray(layouts.fits(False))
+        return bool(np.asarray(layouts.seconds)[fits].min() > to_beat_s) if fits.any() else bool(rivals)
 
     def search(self, cluster: Cluster) -> RlSearch:
         if self.job.generation_accelerators:

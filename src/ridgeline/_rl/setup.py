@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ridgeline._base import show
+from ridgeline._base import limits, show
 from ridgeline._base.errors import InputError
 from ridgeline._base.quantity import Quantity
-from ridgeline._base.tables import TableReading
+from ridgeline._base.tables import InputTable, TableReading
 from ridgeline._cost.constants import Constants, declarations
 from ridgeline._rl.lengths import AnswerLengths, log_normal_lengths, own_lengths, read_lengths
 from ridgeline._spec.assumption import Assumption, Citation, guess
@@ -16,6 +16,7 @@ from ridgeline._spec.rl_job import MOST_ANSWERS, RlJob
 
 _USUAL_PROMPTS, _USUAL_SAMPLES, _USUAL_PROMPT_TOKENS = 256, 8, 256
 _USUAL_CAP, _CAP_OVER_MEAN = 8192, 4
+_LONGEST_OVER_MEAN = 2  # of prompts
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -26,6 +27,7 @@ class RlSetup:
     samples_per_prompt: int
     train_batch: int
     prompt_tokens: int
+    longest_tokens: int  # a prompt and its answer, which one pass of the trainer must hold
     lengths: AnswerLengths
     reference: bool  # a pass, which with LoRA needs no weights of its own
     critic: bool
@@ -47,10 +49,6 @@ class RlSetup:
         return self.prompt_tokens + self.lengths.mean
 
     @property
-    def longest_tokens(self) -> int:
-        return self.prompt_tokens + self.lengths.cap
-
-    @property
     def attended_tokens(self) -> float:
         """The length of the sequence in which the mean token stands. Long ones hold more of the tokens."""
         return self.mean_tokens + self.lengths.deviation**2 / self.mean_tokens
@@ -68,29 +66,55 @@ class _Settling:
             self.assumed.append(Assumption(what, Quantity(given, "count", noun), guess("a usual run"), f"rl.{key}"))
         return given
 
-    def lengths(self, constants: Constants) -> tuple[AnswerLengths, float, TableReading | None]:
-        """With the usual length of a prompt, and how the user's table was read."""
+    def prompt_tokens(self, table: InputTable | None) -> tuple[int, int]:
+        """The mean and the longest."""
         job = self.job
-        if job.lengths:
-            table = read_lengths(job.lengths, job.column)
-            if not len(table):
-                raise InputError(f"{job.lengths}: has a header but no lengths.", "lengths")
+        own = table.numbers("input_tokens", whole=True, minimum=0) if table else np.empty(0)
+        own = np.clip(own[~np.isnan(own)], 1, job.max_prompt_tokens)
+        if job.prompt_tokens or own.size:
+            mean = job.prompt_tokens or round(float(own.mean()))
+        else:
+            usual = job.max_prompt_tokens / _LONGEST_OVER_MEAN if job.max_prompt_tokens else _USUAL_PROMPT_TOKENS
+            mean = self.count("prompt_tokens", min(usual, (job.max_total_tokens or np.inf) / 4), "Mean prompt", "token")
+        if job.max_prompt_tokens or job.max_total_tokens or own.size:
+            return mean, job.max_prompt_tokens or int(own.max(initial=mean))
+        return mean, self.count("max_prompt_tokens", _LONGEST_OVER_MEAN * mean, "Longest prompt", "token")
+
+    def cap(self, prompt_tokens: int) -> int | None:
+        """On an answer, if the job gives one."""
+        job, total = self.job, self.job.max_total_tokens
+        if total is None:
+            return job.max_response_tokens
+        if (left := total - prompt_tokens) < 1:
+            cause = f"leaves no room for an answer within {total:,} tokens."
+            raise InputError(f"{cause} The nearest valid value is {max(total - 1, 1)}.", "prompt_tokens")
+        if (job.response_tokens or 0) > left:
+            cause = f"a mean of {job.response_tokens:,} is above what a prompt leaves of {total:,} tokens."
+            raise InputError(f"{cause} The nearest valid value is {left}.", "response_tokens")
+        if (job.max_response_tokens or 0) > total:
+            self.warnings.append(f"Answers are cut off at {left:,} tokens, since rl.max_total_tokens is {total:,}.")
+        return min(job.max_response_tokens or left, left)
+
+    def lengths(self, table: InputTable | None, cap: int | None, constants: Constants) -> AnswerLengths:
+        job = self.job
+        if table:
             answers = table.numbers("output_tokens", required=True, whole=True, minimum=0)
-            prompts = table.numbers("input_tokens", whole=True, minimum=0)
+            if answers.max() > limits.CONTEXT_TOKENS:
+                cause = f"has an answer of {answers.max():,.0f} tokens, and the limit is {limits.CONTEXT_TOKENS:,}."
+                raise InputError(f"{job.lengths}: {cause}", "lengths")
             self.warnings += table.warnings
-            usual = _USUAL_PROMPT_TOKENS if np.isnan(prompts).all() else float(np.nanmean(prompts))
-            return own_lengths(answers, job.max_response_tokens), usual, table.reading
+            return own_lengths(answers, cap)
         usual_cap = _CAP_OVER_MEAN * job.response_tokens if job.response_tokens else _USUAL_CAP
-        cap = self.count("max_response_tokens", usual_cap, "Cap on an answer", "token")
+        cap = cap or self.count("max_response_tokens", usual_cap, "Cap on an answer", "token")
         mean = self.count("response_tokens", cap / _CAP_OVER_MEAN, "Mean answer", "token")
         if not job.response_tokens:
             self.warnings.append(
-                f"The mean answer is a guess of {mean:,} tokens, and the step's time rests on it. "
-                "Set rl.response_tokens, or give rl.lengths."
+                f"The mean answer is a guess of {mean:,} tokens. The step's time rests on it, and the range does not "
+                "cover it. Set rl.response_tokens, or give rl.lengths."
             )
         source = Citation(declarations()["rl.length_sigma"].meaning)
         self.assumed.append(Assumption("Lengths of answers", "log-normal", source, "rl.lengths"))
-        return log_normal_lengths(mean, cap, constants.get("rl.length_sigma")), _USUAL_PROMPT_TOKENS, None
+        return log_normal_lengths(mean, cap, constants.get("rl.length_sigma"))
 
 
 def settle_rl(job: RlJob, model: Model, constants: Constants) -> RlSetup:
@@ -105,9 +129,11 @@ def settle_rl(job: RlJob, model: Model, constants: Constants) -> RlSetup:
     if (job.train_batch or 0) > answers:
         cause = f"a step has only {show.plural(answers, 'answer')}. The nearest valid value is {answers}."
         raise InputError(cause, "train_batch")
-    lengths, usual_prompt_tokens, reading = settling.lengths(constants)
-    prompt_tokens = settling.count("prompt_tokens", usual_prompt_tokens, "Mean prompt", "token")
-    if model.max_context and prompt_tokens + lengths.cap > model.max_context:
+    table = read_lengths(job.lengths, job.column) if job.lengths else None
+    prompt_tokens, longest_prompt_tokens = settling.prompt_tokens(table)
+    lengths = settling.lengths(table, settling.cap(prompt_tokens), constants)
+    longest_tokens = job.max_total_tokens or longest_prompt_tokens + lengths.cap
+    if model.max_context and longest_tokens > model.max_context:
         settling.warnings.append(
             f"A prompt and its longest answer pass the {model.max_context:,} positions that {model.name} declares."
         )
@@ -118,10 +144,11 @@ def settle_rl(job: RlJob, model: Model, constants: Constants) -> RlSetup:
         samples_per_prompt=samples,
         train_batch=job.train_batch or answers,
         prompt_tokens=prompt_tokens,
+        longest_tokens=longest_tokens,
         lengths=lengths,
         reference=job.algorithm != "dapo" if job.reference_model is None else job.reference_model,
         critic=critic,
-        reading=reading,
+        reading=table.reading if table else None,
         assumptions=tuple(settling.assumed),
         warnings=tuple(settling.warnings),
     )

@@ -76,8 +76,8 @@ class RlStep:
 
     @property
     def range_s(self) -> tuple[Values, Values]:
-        factor = np.exp(self.constants.get("rl.range"))
-        return self.step_s / factor, self.step_s * factor
+        get = self.constants.get
+        return self.step_s / np.exp(get("rl.range_below")), self.step_s * np.exp(get("rl.range_above"))
 
     @property
     def fits(self) -> bool:
@@ -119,10 +119,8 @@ class RlStep:
 
     @property
     def model_flops(self) -> float:
-        """Generation is one forward pass, and an update's gradients are two more; with LoRA, one."""
-        learner, job = self.learner, self.learner.rl.job
-        updating = learner.models * job.epochs * (2 if job.lora_rank else 3)
-        return (1 + learner.forward_passes + updating) * learner.forward_flops
+        """Generation is one more forward pass."""
+        return self.learner.forward_flops + self.learner.flops
 
     @property
     def idle_share(self) -> float:

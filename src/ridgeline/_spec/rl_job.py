@@ -55,6 +55,8 @@ class RlJob(shared.JobTable):
     prompt_tokens: int | None = option(_TOKENS, "Mean length of a prompt.", unset="256")
     response_tokens: int | None = option(_TOKENS, "Mean length of an answer.", unset="a quarter of the cap")
     max_response_tokens: int | None = option(_TOKENS, "Where an answer is cut off.", unset="4 times the mean, or 8192")
+    max_prompt_tokens: int | None = option(_TOKENS, "The longest prompt.", unset="twice the mean")
+    max_total_tokens: int | None = option(_TOKENS, "Where a prompt and its answer together are cut off.")
     lengths: Path | None = option(FILE, "A table of your own answers' lengths, in place of the mean.")
     column: ColumnChoices = shared.COLUMN
     reference_model: bool | None = option(SWITCH, "A frozen copy scores each answer too.", unset="on, but for dapo")
@@ -93,6 +95,9 @@ class RlJob(shared.JobTable):
         if mean and cap and mean > cap:
             cause = f"a mean of {mean:,} is above the cap of {cap:,}. The nearest valid value is {cap}."
             yield Problem(cause, "response_tokens")
+        if self.prompt_tokens and self.max_prompt_tokens and self.prompt_tokens > self.max_prompt_tokens:
+            cause = f"a mean of {self.prompt_tokens:,} is above the longest prompt."
+            yield Problem(f"{cause} The nearest valid value is {self.max_prompt_tokens}.", "prompt_tokens")
         if mean and self.lengths:
             yield Problem("the table of lengths already gives the mean. Keep one.", "response_tokens")
         if self.placement == "colocated" and self.generation_accelerators:

@@ -28,7 +28,7 @@ from ridgeline._rl.overrides import Overrides, overrides
 from ridgeline._rl.search import Planner, RlSearch
 from ridgeline._rl.setup import settle_rl
 from ridgeline._rl.step import Phase, RlStep
-from ridgeline._spec.assumption import Assumption, guess
+from ridgeline._spec.assumption import guess
 from ridgeline._spec.hardware import Cluster
 from ridgeline._spec.rl_job import LAYOUT_PINS, RlJob
 from ridgeline._spec.workload import Workload
@@ -43,7 +43,7 @@ _MOST_DOUBLINGS = 4
 HARMS = "stale answers can harm learning, which Ridgeline does not judge"
 _ONE_SOURCE = (
     "The measured RL runs are nearly all NeMo-RL's, with Megatron, vLLM and answers of up to 4,096 tokens, so the "
-    "range is wide. The one verl run took twice its prediction."
+    "range reaches to twice the step, which the one verl run took."
 )
 
 
@@ -62,6 +62,7 @@ class Arrangement:
     tail_s: float  # of generation, which answers of one length would not take
     gpu_memory_utilization: float | None
     kv_cache_bytes: float  # on one accelerator
+    memory_is_tight: bool  # the trainer's may not fit after all
     overrides: Overrides
 
 
@@ -95,6 +96,7 @@ def arrangement(step: RlStep) -> Arrangement:
         tail_s=step.tail_s,
         gpu_memory_utilization=replica.gpu_memory_utilization,
         kv_cache_bytes=generation.generator.room_bytes,
+        memory_is_tight=bool(learner.is_tight),
         overrides=overrides(step),
     )
 
@@ -152,14 +154,6 @@ def _network_stage(step: RlStep) -> Stage:
 def _search(workload: Workload, basis: Basis, job: RlJob, cluster: Cluster) -> RlSearch:
     planner = basis.once(job, lambda: Planner(settle_rl(job, workload.model, basis.constants), basis.constants))
     return basis.once((job, cluster), partial(planner.search, cluster))
-
-
-def _inferred(workload: Workload) -> list[Assumption]:
-    """A config caps a prompt, and does not say how long the mean one is."""
-    settings = workload.config.settings if workload.config else ()
-    length = Quantity(cast(RlJob, workload.job).prompt_tokens or 0, "count", "token")
-    guessed = any(setting.option == "rl.prompt_tokens" for setting in settings)
-    return [Assumption("Mean prompt", length, guess("a share of its cap"), "rl.prompt_tokens")] if guessed else []
 
 
 def _pools(step: RlStep) -> list[AcceleratorPool]:
@@ -223,7 +217,7 @@ class Reinforcement(SteppedJob):
             pools=_pools(best),
             layout=placed | {"generation": chosen.generation_layout, "training": chosen.training_layout},
             memory_bytes={name: float(size) for name, size in best.learner.memory_bytes.items()},
-            assumptions=(*rl.assumptions, *_inferred(workload)),
+            assumptions=rl.assumptions,
             warnings=(*alerts, _ONE_SOURCE),
             alerts=alerts,
             search=found,

@@ -5,7 +5,6 @@ from ridgeline._rl.configs.reading import Reading
 _GENERATION = "policy.generation"
 _AXES = {"tp": "tensor_model", "pp": "pipeline_model", "cp": "context", "ep": "expert_model"}
 _NO_LIMIT_STEPS = 1_000_000  # what its recipes write where the data sets the length
-_PROMPT_SHARE = 1 / 16  # of the longest sequence
 
 
 def _batches(read: Reading) -> None:
@@ -14,11 +13,9 @@ def _batches(read: Reading) -> None:
     read.take("rl.train_batch", "policy.train_global_batch_size")
     if read.count("grpo.max_num_steps", _NO_LIMIT_STEPS) < _NO_LIMIT_STEPS:
         read.take("rl.steps", "grpo.max_num_steps")
-    longest = read.count("policy.max_total_sequence_length")
-    prompt = max(round(longest * _PROMPT_SHARE), 1)
-    read.put("rl.prompt_tokens", prompt, None)
-    cap = min(read.count(key := f"{_GENERATION}.max_new_tokens", longest), longest - prompt)
-    read.put("rl.max_response_tokens", cap, key)
+    longest = read.take("rl.max_total_tokens", "policy.max_total_sequence_length")
+    if read.count(key := f"{_GENERATION}.max_new_tokens", longest) < longest:
+        read.take("rl.max_response_tokens", key)
     read.put("rl.reference_model", bool(read.value(key := "loss_fn.reference_policy_kl_penalty", 0)), key)
     read.put("rl.rescore", not read.is_on(key := "loss_fn.force_on_policy_ratio"), key)
     read.not_priced("grpo.max_rollout_turns", unless=1)

@@ -20,7 +20,7 @@ def _batches(read: Reading) -> None:
     read.take("rl.epochs", f"{_ACTOR}.ppo_epochs", 1)
     read.put("rl.steps", read.value(key := "trainer.total_training_steps"), key)
     read.take("rl.max_response_tokens", "data.max_response_length", 512)
-    read.put("rl.prompt_tokens", max(read.count("data.max_prompt_length", 512) // 2, 1), None)  # half of its cap
+    read.take("rl.max_prompt_tokens", "data.max_prompt_length", 512)
 
 
 def _algorithm(read: Reading) -> None:

@@ -104,6 +104,8 @@ class RlReport(SteppedReport):
         yield from self.rl.search.best.learner.rl.warnings
         if (config := self.plan.workload.config) and config.unpriced:
             yield f"Priced as if left out: {some_of(map(unpriced_text, config.unpriced), _LINE_LETTERS)}."
+        if self.chosen.memory_is_tight and self.plan.run.fits_memory:
+            yield "The trainer's memory is within the estimate's error of full, so it may run out. Try one step first."
         in_turn = next((step for step in self.rl.search.alternatives if not step.off_policy_steps), None)
         if self.chosen.off_policy_steps and self.plan.run.fits_memory:
             fresh = f" With none stale a step takes {show.duration(float(in_turn.step_s))}." if in_turn else ""
