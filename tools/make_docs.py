@@ -191,7 +191,7 @@ PARTS: dict[str, Callable[[], str]] = {
     "formats": formats,
     "limits": input_limits,
     "kernels": partial(mean_errors, "kernels", "all_reduce"),
-    **{area: partial(errors_by_source, area) for area in ("vision", "collectives")},
+    **{area: partial(errors_by_source, area) for area in ("vision", "collectives", "rl")},
     **{name: partial(errors_by_source, "serving", name) for name in ("serving", "open_load", "pools")},
     **{name: partial(errors_by_source, "training", name) for name in ("training", "finetuning")},
 }

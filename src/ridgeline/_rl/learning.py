@@ -186,9 +186,10 @@ def _training_job(rl: RlSetup) -> TrainingJob:
     }
     if not on_fsdp(job):
         return check(TrainingJob, given | fixed | {"stack": job.stack or "megatron"})
-    fixed |= {"pp": job.pp or 1, "ep": job.ep or 1, "tp": job.tp or 1, "sharding": job.sharding or "zero3"}
-    exchange = "ulysses" if job.framework == "verl" else "ring"
-    return check(TrainingJob, given | fixed | {"stack": "torchtitan", "context_exchange": exchange})
+    fixed |= {"pp": job.pp or 1, "ep": job.ep or 1, "sharding": job.sharding or "zero3", "stack": "torchtitan"}
+    if job.framework == "verl":
+        return check(TrainingJob, given | fixed | {"tp": job.tp or 1, "context_exchange": "ulysses"})
+    return check(TrainingJob, given | fixed | {"cp": job.cp or 1})  # NeMo-RL cannot pack across its context ranks
 
 
 def _offered(layouts: Layout, job: TrainingJob, model: Model) -> Layout:

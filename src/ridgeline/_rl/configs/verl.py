@@ -6,6 +6,7 @@ from ridgeline._rl.configs.reading import Reading
 
 _ACTOR, _ROLLOUT, _MODEL = (f"actor_rollout_ref.{part}" for part in ("actor", "rollout", "model"))
 _AXES = {"tp": "tensor_model", "pp": "pipeline_model", "cp": "context", "ep": "expert_model"}
+_RUNS_ON = "lets slow answers run on into later steps, which is not priced. Steps may be shorter, and answers staler."
 
 
 def _batches(read: Reading) -> None:
@@ -42,10 +43,14 @@ def _pools(read: Reading) -> None:
         generating = read.count("rollout.nnodes", 1) * read.count("rollout.n_gpus_per_node", 8)
         staleness = read.value("async_training.staleness_threshold", 1)
         lag = math.ceil(staleness) if isinstance(staleness, int | float) else 1
+        if "fully_async" in read.keys.program and lag and read.is_on(key := "async_training.partial_rollout", True):
+            read.warnings.append(f"{key} {_RUNS_ON}")
     elif read.value("trainer.v1.trainer_mode") == "separate_async":
         generating = read.count(f"{_ROLLOUT}.nnodes") * read.count(f"{_ROLLOUT}.n_gpus_per_node", per_node)
         ahead = read.value("trainer.v1.separate_async.num_warmup_batches", 1)
         lag = math.ceil(ahead) if isinstance(ahead, int | float) else 1
+        if read.count(key := "trainer.v1.sampler.max_off_policy_threshold", 8) > lag + 1:
+            read.warnings.append(f"{key} {_RUNS_ON}")
     else:
         read.not_priced("trainer.v1.trainer_mode", unless="sync")
     read.put("cluster.accelerators", trainers + generating, "trainer.nnodes")

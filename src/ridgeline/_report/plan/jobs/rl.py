@@ -102,7 +102,9 @@ class RlReport(SteppedReport):
 
     def alerts(self) -> Iterator[str]:
         yield from self.rl.search.best.learner.rl.warnings
-        if (config := self.plan.workload.config) and config.unpriced:
+        config = self.plan.workload.config
+        yield from config.warnings if config else ()
+        if config and config.unpriced:
             yield f"Priced as if left out: {some_of(map(unpriced_text, config.unpriced), _LINE_LETTERS)}."
         if self.chosen.memory_is_tight and self.plan.run.fits_memory:
             yield "The trainer's memory is within the estimate's error of full, so it may run out. Try one step first."
@@ -147,6 +149,7 @@ class RlReport(SteppedReport):
         settings = written.overrides
         lead = f"Append these to your command, or have --write DIR save them. They are for {settings.release}"
         lead += f", and take a step to {show.duration(written.step_s)}." if self.better else "."
+        lead += f" They hold a prompt and its answer of up to {settings.longest_tokens:,} tokens."
         blocks: list[Block] = [Paragraph(lead), Code(" \\\n".join(settings.words))]
         if settings.gaps:
             blocks.append(Paragraph(f"They do not cover {show.listing(settings.gaps, 'or')}, which the plan assumes."))
