@@ -54,10 +54,12 @@ UNSWEPT = {"scheduler", "metrics", "prometheus"}  # any text may be the name of 
 
 TRAINING = {"model": "llama-3.1-8b", "seq_len": 1024, "global_batch": 64, "tokens": "1B"}
 SERVING = {"model": "llama-3.1-8b", "rate": 5, "simulate": 300}
+RL = {"model": "llama-3.1-8b", "prompts": 8, "response_tokens": 200, "steps": 10}
 ROOM = {"power_limit": "200 kW", "candidates": [{"name": "north"}]}
 WORKLOADS = {
     "training": {"training": TRAINING, "cluster": {"accelerator": "h100", "accelerators": 16}},
     "serving": {"serving": SERVING, "cluster": {"accelerator": "h100"}},
+    "rl": {"rl": RL, "cluster": {"accelerator": "h100", "accelerators": 8}},
 }
 TRAIN = "train llama-3.1-8b --on h100 --accelerators 16 --seq-len 1024"
 SERVE = "serve llama-3.1-8b --rate 5 --simulate 300"
@@ -154,7 +156,8 @@ def key_values(declaration, key):
             return all(problem.option != key for problem in error.problems)
         return True
 
-    paths = [*PATHS, "/dev/zero"] if key in ("model", "requests", "calibration", "accelerator", "prices") else []
+    is_file = key in ("model", "requests", "lengths", "calibration", "accelerator", "prices")
+    paths = [*PATHS, "/dev/zero"] if is_file else []
     return JUNK + TYPES + paths + quantities(accepts)
 
 

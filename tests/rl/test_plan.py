@@ -180,3 +180,33 @@ def test_a_mistake_in_a_config_names_its_key(tmp_path, text, message):
     (tmp_path / "run.sh").write_text(text)
     with pytest.raises(InputError, match=message):
         ridgeline.plan(config=tmp_path / "run.sh")
+
+
+def test_a_pack_holds_the_longest_prompt_and_not_the_mean_one(tmp_path):
+    (tmp_path / "run.sh").write_text(VERL + "data.max_prompt_length=8192 data.max_response_length=16384")
+    found = figures({"rl": {"response_tokens": 500, "prompt_tokens": 100}}, tmp_path / "run.sh")
+    for each in (found.chosen, found.better):
+        assert each.training_layout["micro_batch_tokens"] >= each.overrides.longest_tokens == 8192 + 16384
+
+
+def test_a_cap_on_the_whole_sequence_leaves_answers_what_the_prompt_does_not_take(tmp_path):
+    (tmp_path / "base.yaml").write_text(NEMO_BASE)
+    found = figures({"rl": {"prompt_tokens": 1500, "response_tokens": 548}}, tmp_path / "base.yaml")
+    assert found.longest_response_tokens == pytest.approx(2048 - 1500)
+    with pytest.raises(InputError, match="nearest valid value is 548"):
+        figures({"rl": {"prompt_tokens": 1500, "response_tokens": 600}}, tmp_path / "base.yaml")
+
+
+def test_nemo_rl_is_never_asked_to_pack_across_fsdps_context_ranks():
+    asked = SMALL | {"framework": "nemo-rl", "stack": "fsdp", "placement": "colocated", "cp": 2}
+    words = figures({"rl": asked, "cluster": {"accelerators": 8}}).chosen.overrides.words
+    assert {"policy.sequence_packing.enabled=false", "policy.dynamic_batching.enabled=true"} <= set(words)
+    assert f"policy.max_total_sequence_length={2048 + 2 * 256}" in words
+
+
+def test_a_config_that_lets_answers_run_on_is_told_so(tmp_path):
+    pools = "trainer.v1.trainer_mode=separate_async actor_rollout_ref.rollout.nnodes=1 "
+    (tmp_path / "run.sh").write_text(VERL + pools)
+    assert any("run on into later steps" in each for each in read_rl_config(tmp_path / "run.sh").warnings)
+    (tmp_path / "run.sh").write_text(VERL + pools + "trainer.v1.sampler.max_off_policy_threshold=2")
+    assert not any("run on" in each for each in read_rl_config(tmp_path / "run.sh").warnings)

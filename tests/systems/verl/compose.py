@@ -15,7 +15,15 @@ sys.path.insert(0, str(PLACE))
 for name in ("verl", "verl.utils"):
     sys.modules[name] = types.ModuleType(name)
     sys.modules[name].__path__ = [str(PLACE / name.replace(".", "/"))]
-for name in ("ray", "transformers", "codetiming", "verl.utils.model", "verl.utils.fs"):
+for name in (
+    "ray",
+    "transformers",
+    "codetiming",
+    "orjson",
+    "verl.single_controller.base.decorator",
+    "verl.utils.model",
+    "verl.utils.fs",
+):
     sys.modules[name] = mock.MagicMock()
 sys.modules["verl.utils"].hf_processor = sys.modules["verl.utils"].hf_tokenizer = mock.MagicMock()
 

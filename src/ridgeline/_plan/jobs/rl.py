@@ -43,7 +43,7 @@ _MOST_DOUBLINGS = 4
 HARMS = "stale answers can harm learning, which Ridgeline does not judge"
 _ONE_SOURCE = (
     "The measured RL runs are nearly all NeMo-RL's, with Megatron, vLLM and answers of up to 4,096 tokens, so the "
-    "range reaches to twice the step, which the one verl run took."
+    "range reaches to twice the step. The one verl run took 1.8 times its prediction."
 )
 
 
