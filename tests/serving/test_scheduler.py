@@ -11,6 +11,7 @@ from ridgeline._serving.engine.replica import Batching
 from ridgeline._serving.simulator.batcher import Batcher
 from ridgeline._serving.simulator.benchmark import run_replica
 from ridgeline._serving.simulator.fleet import Fleet, serve_requests
+from ridgeline._serving.simulator.prefill_scheduler import PrefillScheduler
 from ridgeline._serving.simulator.prefix_cache import HostTier
 from ridgeline._serving.simulator.routing import run_closed, run_open
 from ridgeline._serving.simulator.scheduler import Scheduler
@@ -77,6 +78,22 @@ def test_the_fast_scheduler_agrees_with_the_oracle(costs, batching, kind, rate, 
     run_closed(fast, 1, clients) if clients else run_open(fast, 1)
     slow = run_oracle(requests, costs, batching, clients, host)
     np.testing.assert_allclose([fast.sent_s, fast.first_token_s, fast.last_token_s], slow, rtol=1e-9)
+
+
+@settings(max_examples=150)
+@given(COSTS, BATCHINGS, KINDS, RATES, CLIENTS, st.sampled_from([None, (400, 3e-5)]), SEEDS)
+def test_a_pool_that_only_reads_prompts_agrees_with_the_whole_scheduler(
+    costs, batching, kind, rate, clients, host, seed
+):
+    requests = traffic_of(kind, rate, clients, seed).unanswered()
+    lean, whole = (
+        each(requests, costs, batching, host=host and HostTier(*host)) for each in (PrefillScheduler, Scheduler)
+    )
+    for pool in (lean, whole):
+        run_closed(pool, 1, clients) if clients else run_open(pool, 1)
+    for column in ("sent_s", "first_token_s", "last_token_s", "hit_tokens", "host_hit_tokens"):
+        np.testing.assert_allclose(getattr(lean, column), getattr(whole, column), rtol=1e-9)
+    assert vars(lean.tally) == pytest.approx(vars(whole.tally))
 
 
 @settings(max_examples=80)

@@ -141,22 +141,33 @@ class LaneCache(PrefixCache):
         else:
             self.shrink(free)
             found = self.found_tokens(node)
-        found = self._usable(request, found)
+        # Whole pages only, and never the last token, whose logits are needed.
+        last, page = self._prompt[request] - 1, self._page
+        found = (found if found < last else last) // page * page
         if found > position:
             position = found
         if self._host is None:
             return position, 0
-        loaded = max(self._usable(request, self._host.found_tokens(node)) - position, 0)
+        loaded = max(min(self._host.found_tokens(node), last) // page * page - position, 0)
         return position + loaded, loaded
 
-    def _usable(self, request: int, tokens: int) -> int:
-        """Whole pages only, and never the last token, whose logits are needed."""
-        if tokens == self._prompt[request]:
-            tokens -= 1
-        return tokens - tokens % self._page
-
     def start(self, request: int) -> None:
-        self.acquire(self._prompt_node[request])
+        node = self._prompt_node[request]
+        if node in self._users:
+            self._users[node] += 1
+        else:
+            self.acquire(node)
+
+    def take_over(self, request: int, free: float) -> float:
+        """Starts a request whose prompt was read elsewhere. Returns its `shared_room`."""
+        node = self._prompt_node[request]
+        if node in self._users:
+            self._users[node] += 1
+            return self._weight * self._end[node]
+        shared = self.shared_room(request)
+        self.shrink(free)
+        self.acquire(node)
+        return shared
 
     def preempt(self, request: int, room: float, computed_tokens: int, free: float) -> float:
         """Returns the room that comes free, as `finish` does."""
@@ -166,7 +177,7 @@ class LaneCache(PrefixCache):
     def finish(self, request: int, room: float, free: float) -> float:
         node = self._prompt_node[request]
         last = node if self._answer_node is None else self._answer_node[request]
-        if self._idle:
+        if self._idle and self._idle_room - free > self._overwritten:
             self.shrink(free)
         if self._host is not None:
             self._host.keep(last, room)

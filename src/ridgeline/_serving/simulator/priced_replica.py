@@ -15,6 +15,7 @@ from ridgeline._serving.engine.replica import Batching, Replica
 from ridgeline._serving.simulator import request_work
 from ridgeline._serving.simulator.batcher import Batcher
 from ridgeline._serving.simulator.lanes import Pool
+from ridgeline._serving.simulator.prefill_scheduler import PrefillScheduler
 from ridgeline._serving.simulator.prefix_cache import HostTier
 from ridgeline._serving.simulator.scheduler import Scheduler
 from ridgeline._serving.traffic.load import Shape
@@ -66,7 +67,8 @@ class TokenReplica:
         return replace(self, costs=replace(self.costs, lanes=1)) if self.lanes > 1 else self
 
     def pool(self, requests: Requests) -> Pool:
-        return Scheduler(requests, self.costs, self.batching, host=self.host_tier)
+        scheduler = Scheduler if requests.output_tokens.max(initial=1) > 1 else PrefillScheduler
+        return scheduler(requests, self.costs, self.batching, host=self.host_tier)
 
     def decode_pool(self, requests: Requests) -> Pool:
         """As with vLLM's connectors, it runs the prompt's last token again and sends the first token."""

@@ -6,6 +6,7 @@ from ridgeline._base.arrays import Array, Values
 from ridgeline._serving.engine.costs import IterationCosts
 from ridgeline._serving.engine.replica import Batching
 from ridgeline._serving.traffic.prefixes import Counts
+from ridgeline._serving.traffic.requests import Requests
 
 Tokens = Values | Counts
 
@@ -56,3 +57,39 @@ def pairs_s(costs: IterationCosts, tokens: float) -> float:
     """Seconds of attention for the first `tokens` of a prompt. A chunk costs the difference of two of these."""
     inside = tokens if tokens < costs.window else costs.window
     return tokens * tokens / 2 * costs.pair_s + inside * (tokens - inside / 2) * costs.window_pair_s
+
+
+def chunk_pairs_s(costs: IterationCosts, start: Counts, stop: Counts) -> Array:
+    """That difference, for columns."""
+    spent_s = costs.pair_s / 2 * (stop * stop - start * start)
+    if costs.window_pair_s:
+        for tokens, sign in ((stop, 1), (start, -1)):
+            inside = np.minimum(tokens, costs.window)
+            spent_s += sign * inside * (tokens - inside / 2) * costs.window_pair_s
+    return spent_s
+
+
+def stated_hits(requests: Requests, batching: Batching) -> Counts:
+    """What each prompt finds cached wherever it goes. Its last token is always run, for the logits."""
+    prompt, cached = requests.input_tokens, requests.cached_tokens
+    if cached is None or not batching.enable_prefix_caching:
+        cached = np.zeros(len(requests), dtype=np.int64)
+    if requests.warms_up is not None and batching.enable_prefix_caching:
+        cached = np.where(requests.warms_up, prompt, cached)
+    return np.minimum(cached, prompt - 1)
+
+
+def batch_table(costs: IterationCosts, batching: Batching, most: int) -> list[tuple[float, float, float]]:
+    """For each number of sequences, what a step takes besides reading their caches, and what it adds to those."""
+    batch = np.arange(most + 1)
+    step_s = look_up(costs.sequences, costs.decode_s, batch)
+    slope_s, growth = (
+        batch * read_growth_s(costs),
+        batch * held_growth_tokens(costs, batching),
+    )
+    return list(zip(step_s.tolist(), slope_s.tolist(), growth.tolist(), strict=True))
+
+
+def token_table(costs: IterationCosts, most: int) -> Array:
+    """For each number of tokens, what an iteration with prompts takes besides attention."""
+    return look_up(costs.tokens, costs.mixed_s, np.arange(most + 1))

@@ -11,7 +11,6 @@ does the same one iteration at a time.
 
 from bisect import bisect_left, bisect_right, insort
 from collections import deque
-from dataclasses import dataclass
 from heapq import heappop, heappush
 from math import inf, nextafter, sqrt
 
@@ -23,51 +22,10 @@ from ridgeline._serving.simulator import request_work
 from ridgeline._serving.simulator.lanes import Lane, OnFinish, Pool, cells
 from ridgeline._serving.simulator.prefix_cache import HostTier, LaneCache
 from ridgeline._serving.simulator.request_work import pairs_s
-from ridgeline._serving.traffic.prefixes import Counts
+from ridgeline._serving.simulator.tally import Tally
 from ridgeline._serving.traffic.requests import Requests
 
-_NONE = -1
-
-
-@dataclass
-class Tally:
-    """Summed over a pool's lanes, or the largest among them."""
-
-    busy_s: float = 0.0
-    mixed_s: float = 0.0
-    mixed_iterations: int = 0
-    mixed_sequences: int = 0
-    decode_iterations: int = 0
-    prompt_tokens: int = 0
-    hit_tokens: int = 0
-    preemptions: int = 0
-    peak_held_tokens: float = 0.0
-    longest_iteration_s: float = 0.0
-    peak_sequences: int = 0
-    peak_tokens: int = 0  # in one iteration
-    cache_filled: bool = False  # a larger cache would have changed the run
-    prefixes_evicted: bool = False
-
-
-def _stated_hits(requests: Requests, batching: Batching) -> Counts:
-    """What each prompt finds cached wherever it goes. Its last token is always run, for the logits."""
-    prompt, cached = requests.input_tokens, requests.cached_tokens
-    if cached is None or not batching.enable_prefix_caching:
-        cached = np.zeros(len(requests), dtype=np.int64)
-    if requests.warms_up is not None and batching.enable_prefix_caching:
-        cached = np.where(requests.warms_up, prompt, cached)
-    return np.minimum(cached, prompt - 1)
-
-
-def _batch_table(costs: IterationCosts, batching: Batching, most: int) -> list[tuple[float, float, float]]:
-    """For each number of sequences, what a step takes besides reading their caches, and what it adds to those."""
-    batch = np.arange(most + 1)
-    step_s = request_work.look_up(costs.sequences, costs.decode_s, batch)
-    slope_s, growth = (
-        batch * request_work.read_growth_s(costs),
-        batch * request_work.held_growth_tokens(costs, batching),
-    )
-    return list(zip(step_s.tolist(), slope_s.tolist(), growth.tolist(), strict=True))
+NO_REQUEST = -1
 
 
 class Scheduler(Pool):
@@ -88,18 +46,20 @@ class Scheduler(Pool):
         self.tally = Tally()
         self.hit_tokens = np.zeros(len(requests), dtype=np.int64)  # of each prompt
         self.host_hit_tokens = np.zeros(len(requests), dtype=np.int64)  # of those
-        self._stated_hits = _stated_hits(requests, batching)
+        self._stated_hits = request_work.stated_hits(requests, batching)
         self._states_hits = bool(self._stated_hits.any())
         self._steps = request_work.decode_steps(costs, output)
         self._first_read_s = request_work.first_read_s(costs, prompt, output)
         self._last_held = request_work.last_held_tokens(costs, batching, prompt, output)
+        self._request_s = float(costs.request_s + costs.encoders_s * (not prefilled))
+        self._unqueued_s = self._request_s + request_work.chunk_pairs_s(costs, (prompt - 1) * prefilled, prompt)
         sequences = min(batching.max_num_seqs, len(requests))
-        self._by_batch = _batch_table(costs, batching, sequences)
+        self._by_batch = request_work.batch_table(costs, batching, sequences)
         tokens = batching.max_num_batched_tokens
         if not batching.enable_chunked_prefill:
             longest = int((prompt + self._steps * costs.accepted_per_step).max(initial=0)) + 1
             tokens = max(tokens, longest + sequences * costs.tokens_per_sequence)
-        self._mixed_s = cells(request_work.look_up(costs.tokens, costs.mixed_s, np.arange(tokens + 1)))
+        self._mixed_s = cells(request_work.token_table(costs, tokens))
 
     def work(self, lane_s: float) -> LaneTotals:
         tally, steps, prompt = self.tally, self._steps, self.requests.input_tokens.astype(np.float64)
@@ -117,6 +77,12 @@ class Scheduler(Pool):
             prompt_position=float((prompt * prompt).sum() / max(prompt.sum(), 1)) / 2,
         )
 
+    def _lane_cache(self) -> LaneCache | None:
+        tree, weight = self.requests.prefixes, 1 - self.costs.window_cache_share
+        if not tree or not self.batching.enable_prefix_caching:
+            return None
+        return LaneCache(tree, cells(self.requests.input_tokens), self.batching.block_size, weight, self.host)
+
     def lane(self, inbox: deque[int], on_finish: OnFinish | None) -> Lane:
         # One long loop over local names: a call or an attribute for each step here would halve the speed.
         # Steps are counted in floats, since Python is quickest when both sides of a sum or a product are.
@@ -128,15 +94,15 @@ class Scheduler(Pool):
         read_growth_s, held_growth = request_work.read_growth_s(costs), request_work.held_growth_tokens(costs, batching)
         max_seqs, max_tokens = batching.max_num_seqs, batching.max_num_batched_tokens
         chunked, mixes = batching.enable_chunked_prefill, batching.mixes_phases
-        capacity = float(costs.kv_capacity_tokens)
-        request_s = float(costs.request_s + costs.encoders_s * (not self.prefilled))
+        capacity, request_s = float(costs.kv_capacity_tokens), self._request_s
         fed = costs.tokens_per_sequence * mixes  # by each decoding sequence, in an iteration with prompts
         half_pair_s, windowed, prefilled = float(costs.pair_s) / 2, bool(costs.window_pair_s), self.prefilled
         stated_hits, hits, host_hits = cells(self._stated_hits), cells(self.hit_tokens), cells(self.host_hit_tokens)
-        tree = self.requests.prefixes if batching.enable_prefix_caching else None
-        cache = LaneCache(tree, prompt, batching.block_size, 1 - costs.window_cache_share, self.host) if tree else None
+        cache = self._lane_cache()
         host_token_s = self.host.token_s if self.host else 0.0
         skips = bool(cache or prefilled or self._states_hits)  # some prompts are not read from their start
+        start_is_known = prefilled or not skips
+        may_pass_queue, unqueued_s = mixes and start_is_known, cells(self._unqueued_s)
 
         waiting: list[int] = []  # a heap of ranks
         last_steps = [inf]  # of the decoding sequences, in order
@@ -146,10 +112,10 @@ class Scheduler(Pool):
         step, batch = 0.0, 0  # decode steps so far; sequences decoding
         step_s = slope_s = growth = 0.0  # by_batch[batch]
         read_s = held = 0.0  # what the next step spends reading caches; tokens of cache in use
-        reading, position, end = _NONE, 0, 0  # the prompt being read, and how far
+        reading, position, end = NO_REQUEST, 0, 0  # the prompt being read, and how far
         to_go = final_held = 0.0  # the steps that it will have left, and its cache after them
         now_s = due_s = horizon_s = 0.0
-        upcoming = _NONE  # the request that is ready at `due_s`
+        upcoming = NO_REQUEST  # the request that is ready at `due_s`
         until_s = 0.0  # sequences only decode until then; 0 if the next iteration may have more to do
         idle_s = mixed_s = longest_s = peak_held = 0.0
         mixed_iterations = mixed_sequences = prompt_tokens = hit_tokens = preemptions = peak_batch = peak_tokens = 0
@@ -176,7 +142,47 @@ class Scheduler(Pool):
                             due_s = until_s = 0.0
                     continue
                 if now_s >= until_s:
-                    break
+                    # Most prompts arrive alone and are read whole in one iteration. They need not join the queue.
+                    if waiting or reading >= 0 or due_s > now_s or upcoming < 0 or victims:
+                        break
+                    if not may_pass_queue or not inbox or batch >= max_seqs:
+                        break
+                    tokens, next_due_s = 1 if prefilled else prompt[upcoming], ready_s[inbox[0]]
+                    filled = tokens + batch * fed
+                    if next_due_s <= now_s or filled > max_tokens:
+                        break
+                    left, room = steps[upcoming], last_held[upcoming]
+                    need = room - held_growth * left
+                    if held + growth + need > capacity:  # even if it shares nothing
+                        break
+                    if cache is not None:
+                        need -= cache.take_over(upcoming, capacity - held)
+                    spent_s = unqueued_s[upcoming] + mixed_table_s[filled] + (sequence_s * batch + read_s)
+                    now_s += spent_s
+                    first_token_s[upcoming] = now_s
+                    own_read_s = first_read_s[upcoming]
+                    read_s = read_s + slope_s + own_read_s
+                    held = held + need + growth
+                    step += 1.0
+                    last_step = step + left
+                    place = bisect_right(last_steps, last_step)
+                    last_steps.insert(place, last_step)
+                    decoding.insert(place, (upcoming, own_read_s + read_growth_s * left, room))
+                    mixed_s += spent_s
+                    mixed_iterations += 1
+                    mixed_sequences += batch
+                    prompt_tokens += tokens
+                    batch += 1
+                    step_s, slope_s, growth = by_batch[batch]
+                    if batch > peak_batch:
+                        peak_batch = batch
+                    if filled > peak_tokens:
+                        peak_tokens = filled
+                    if spent_s > longest_s:
+                        longest_s = spent_s
+                    upcoming, preempted = inbox.popleft(), False
+                    due_s = until_s = next_due_s
+                    continue
                 # Decode until a sequence ends, the cache fills or a request arrives.
                 if held + growth * stretch > capacity:
                     stretch = (capacity - held) // growth if growth else 0.0
@@ -204,9 +210,9 @@ class Scheduler(Pool):
                     upcoming = inbox.popleft()
                     due_s = ready_s[upcoming]
                 elif horizon_s > now_s:
-                    upcoming, due_s = _NONE, horizon_s
+                    upcoming, due_s = NO_REQUEST, horizon_s
                 else:
-                    upcoming, wake_s = _NONE, now_s
+                    upcoming, wake_s = NO_REQUEST, now_s
                     if reading < 0 and not batch and not waiting:
                         wake_s = inf
                     elif reading < 0 and not preempted and (until_s or not waiting):  # nothing can start
@@ -228,7 +234,7 @@ class Scheduler(Pool):
                 while victims[-1][1] <= step:  # it has ended since
                     victims.pop()
                 if reading >= 0 and rank[reading] > victims[-1][0]:
-                    request, reading = reading, _NONE
+                    request, reading = reading, NO_REQUEST
                     room, computed = final_held - held_growth * to_go, position
                 else:
                     request, last_step = victims[-1][0] % count, victims.pop()[1]
@@ -313,7 +319,7 @@ class Scheduler(Pool):
                     finished_prompts.append((reading, to_go, final_held))
                     spent_s += request_s
                     running += 1
-                    reading = _NONE
+                    reading = NO_REQUEST
                 if windowed:
                     spent_s += pairs_s(costs, stop) - pairs_s(costs, position)
                 else:
@@ -369,18 +375,21 @@ class Scheduler(Pool):
             else:
                 break
 
-        tally = self.tally
-        tally.busy_s += now_s - idle_s
-        tally.mixed_s += mixed_s
-        tally.mixed_iterations += mixed_iterations
-        tally.mixed_sequences += mixed_sequences
-        tally.decode_iterations += int(step) - mixed_iterations * mixes
-        tally.prompt_tokens += prompt_tokens
-        tally.hit_tokens += hit_tokens
-        tally.preemptions += preemptions
-        tally.peak_held_tokens = max(tally.peak_held_tokens, peak_held)
-        tally.longest_iteration_s = max(tally.longest_iteration_s, longest_s)
-        tally.peak_sequences = max(tally.peak_sequences, peak_batch)
-        tally.peak_tokens = max(tally.peak_tokens, peak_tokens)
-        tally.cache_filled |= cache_filled or preemptions > 0
-        tally.prefixes_evicted |= cache is not None and cache.evicted
+        self.tally.add(
+            Tally(
+                busy_s=now_s - idle_s,
+                mixed_s=mixed_s,
+                mixed_iterations=mixed_iterations,
+                mixed_sequences=mixed_sequences,
+                decode_iterations=int(step) - mixed_iterations * mixes,
+                prompt_tokens=prompt_tokens,
+                hit_tokens=hit_tokens,
+                preemptions=preemptions,
+                peak_held_tokens=peak_held,
+                longest_iteration_s=longest_s,
+                peak_sequences=peak_batch,
+                peak_tokens=peak_tokens,
+                cache_filled=cache_filled or preemptions > 0,
+                prefixes_evicted=cache is not None and cache.evicted,
+            )
+        )

@@ -21,7 +21,8 @@ from ridgeline._serving.simulator.experiment import (
 )
 from ridgeline._serving.simulator.fleet import Fleet
 from ridgeline._serving.simulator.priced_replica import PricedReplica, TokenReplica
-from ridgeline._serving.simulator.scheduler import Scheduler, Tally
+from ridgeline._serving.simulator.scheduler import Scheduler
+from ridgeline._serving.simulator.tally import Tally
 from ridgeline._serving.traffic.load import Load, Phase
 
 MARGIN = 0.03  # more than seeds differ by, except near a cliff, where it tips the fleet over
