@@ -24,7 +24,9 @@ def _least(groups: np.ndarray, *keys: np.ndarray) -> np.ndarray:
     """For each group, the position of its least member, by the first key and then the next."""
     combined = np.zeros(groups.size)
     for key in keys:
-        combined = combined * (np.ptp(key) + 1) + key - key.min()
+        lowest = key.min()
+        combined *= key.max() - lowest + 1
+        combined += key - lowest
     least = np.full(groups.max() + 1, np.inf)
     np.minimum.at(least, groups, combined)
     return np.flatnonzero(combined == least[groups])
@@ -43,7 +45,7 @@ def _samples(layouts: Layout, groups: np.ndarray) -> np.ndarray:
     sized, near_zero1 = _groups(groups, size), np.abs(sharding - ZERO1)
     quick = [_least(sized, recompute, near_zero1, order, sharding) for order in (chunks, -chunks)]
     frugal = _least(groups, size, -recompute, np.where(sharding == HYBRID, 1, -sharding), chunks)
-    return np.unique(np.concatenate([*quick, frugal]))
+    return np.flatnonzero(np.bincount(np.concatenate([*quick, frugal])))
 
 
 def pruned_search(job: TrainingJob, model: Model, cluster: Cluster, constants: Constants) -> Search:
@@ -57,7 +59,9 @@ def pruned_search(job: TrainingJob, model: Model, cluster: Cluster, constants: C
     np.minimum.at(hope_s, groups[chosen], found.step_s / _UNSAMPLED_GAIN)
     np.minimum.at(least_share, groups[chosen], np.where(found.fits, 0, found.score))
     roomy = least_share <= max(_UNSAMPLED_MEMORY, least_share.min())
-    waiting = np.flatnonzero(roomy[groups] & ~np.isin(np.arange(groups.size), chosen))
+    is_waiting = roomy[groups]
+    is_waiting[chosen] = False
+    waiting = np.flatnonzero(is_waiting)
     waiting = waiting[np.argsort(hope_s[groups[waiting]], kind="stable")]
     while (waiting := waiting[hope_s[groups[waiting]] < found.score[found.fits].min(initial=np.inf)]).size:
         taken, waiting = np.split(waiting, [max(_ROUND, chosen.size // 2)])

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import lru_cache
+from itertools import chain
 
 import numpy as np
 
@@ -115,8 +116,8 @@ class _Space:
             for virtual_stages in self.axis("virtual_stages", chunks):
                 yield virtual_stages, micro_batch
 
-    def shapes(self) -> Iterator[tuple[int, ...]]:
-        """Those of one split of the accelerators come together, by micro-batch."""
+    def _divisions(self) -> Iterator[tuple[tuple[int, ...], list[tuple[int, int]]]]:
+        """Each split of the accelerators and the experts that has a schedule, with its schedules by micro-batch."""
         schedules: dict[tuple[int, int], list[tuple[int, int]]] = {}
         for tp, pp, cp, dp in self.splits():
             if self.batch % dp == 0:
@@ -124,12 +125,21 @@ class _Space:
                 if (pp, dp) not in schedules:
                     schedules[pp, dp] = list(self.schedules(pp, dp))
                 for ep in self.axis("ep", groups) if schedules[pp, dp] else ():
-                    for schedule in schedules[pp, dp]:
-                        yield tp, pp, cp, ep, dp, *schedule
+                    yield (tp, pp, cp, ep, dp), schedules[pp, dp]
+
+    def shapes(self) -> np.ndarray:
+        """A row for each of `_AXES`. The shapes of one split come together."""
+        divisions = list(self._divisions())
+        if not divisions:
+            raise self.refusal()
+        splits, schedules = zip(*divisions, strict=True)
+        repeated = np.repeat(np.array(splits, dtype=np.float64).T, list(map(len, schedules)), axis=1)
+        numbers = np.fromiter(chain.from_iterable(chain.from_iterable(schedules)), dtype=np.float64)
+        return np.vstack([repeated, numbers.reshape(-1, 2).T])
 
     def _launches_with(self, name: str, value: int) -> bool:
         setup = replace(self.setup, global_batch=value) if name == "global_batch" else self.setup
-        return any(_Space(self.job.model_copy(update={name: value}), setup).shapes())
+        return any(_Space(self.job.model_copy(update={name: value}), setup)._divisions())
 
     def _nearest(self, name: str, ordered: list[int]) -> str:
         """Names the first value that launches beside the other pins."""
@@ -205,7 +215,7 @@ def _clashes(layout: Layout, setup: Setup) -> Iterator[Values]:
 
 
 def _launchable(layout: Layout, job: TrainingJob, setup: Setup) -> np.ndarray:
-    keep = np.full(np.shape(layout.tp), True)
+    keep = np.full(np.broadcast(*layout.columns().values()).shape, True)
     if not job.sharding:
         keep &= _distinct_sharding(layout, setup)
     for clash in _clashes(layout, setup):
@@ -222,26 +232,12 @@ def _sequence_parallel(job: TrainingJob, setup: Setup, tp: Values, cp: Values) -
 
 def valid_layouts(job: TrainingJob, setup: Setup) -> Layout:
     """As arrays, the simplest first."""
-    space = _Space(job, setup)
-    shapes = np.array(list(space.shapes()), dtype=np.float64)
-    if not shapes.size:
-        raise space.refusal()
-    shape, sharding, recompute = (
-        grid.ravel()
-        for grid in np.meshgrid(
-            np.arange(len(shapes)),
-            _named(SHARDINGS, job.sharding, setup),
-            _named(
-                RECOMPUTES[:FULL] if job.recompute_layers and not job.recompute else RECOMPUTES, job.recompute, setup
-            ),
-            indexing="ij",
-        )
-    )
-    axes = dict(zip(_AXES, shapes[shape].T, strict=True))
-    layout = Layout(
-        **axes,
-        sharding=sharding.astype(np.float64),
-        recompute=recompute.astype(np.float64),
-        sequence_parallel=_sequence_parallel(job, setup, axes["tp"], axes["cp"]),
-    )
-    return layout.take(_launchable(layout, job, setup))
+    axes = dict(zip(_AXES, _Space(job, setup).shapes(), strict=True))
+    axes["sequence_parallel"] = _sequence_parallel(job, setup, axes["tp"], axes["cp"])
+    offered = RECOMPUTES[:FULL] if job.recompute_layers and not job.recompute else RECOMPUTES
+    shardings = np.array(_named(SHARDINGS, job.sharding, setup), dtype=np.float64)
+    recomputes = np.array(_named(offered, job.recompute, setup), dtype=np.float64)
+    # The rules are tried on a grid that broadcasts, so that only the layouts which pass are written out.
+    grid = Layout(**axes, sharding=shardings[:, None, None], recompute=recomputes[:, None])
+    shape, sharding, recompute = np.nonzero(_launchable(grid, job, setup).transpose(2, 0, 1))
+    return replace(Layout(**axes).take(shape), sharding=shardings[sharding], recompute=recomputes[recompute])
