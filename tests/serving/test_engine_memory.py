@@ -13,6 +13,7 @@ from ridgeline._serving.engine.profiles import default_batching, engine_of, kv_p
 from ridgeline._serving.engine.replica import Batching, Replica
 from ridgeline._spec.catalog import find_node
 from ridgeline._spec.models import load_model
+from ridgeline._spec.precision import PRECISIONS
 
 CHUNKS = Batching(max_num_batched_tokens=8192)
 
@@ -118,3 +119,18 @@ def test_a_decoder_that_embeds_loads_and_runs_no_head():
     assert capacity.held_weights_bytes(plain) - capacity.held_weights_bytes(pooled) == 2 * 4096 * 128_256
     plain_s, pooled_s = (replica_costs(each, CHUNKS, constants).mixed_s[0] for each in (plain, pooled))
     assert plain_s - pooled_s == pytest.approx(2 * 4096 * 128_256 / 3.35e12, rel=0.3)
+
+
+@pytest.mark.parametrize(
+    ("model", "stored", "on", "served"),
+    [
+        ("llama-3.1-8b", "fp32", "t4", "fp16"),
+        ("llama-3.1-8b", "fp32", "l4", "bf16"),
+        ("gemma-2-9b", "fp32", "v100-sxm-32gb", "fp32"),
+        ("gemma-3-27b", "bf16", "v100-sxm-32gb", "fp32"),
+        ("gemma-3-27b", "bf16", "h100", "bf16"),
+    ],
+)
+def test_a_part_without_bf16_gets_the_format_that_vllm_falls_back_to(model, stored, on, served):
+    checkpoint = replace(load_model(model), precision=PRECISIONS[stored])
+    assert served_precision(checkpoint, "vllm", replica_of(model, on).node.accelerator).name == served

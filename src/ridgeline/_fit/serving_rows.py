@@ -96,10 +96,11 @@ def _replica(row: Cells, find_model: ModelFinder, load: str) -> Replica:
         tp, pp = 1, tp * pp
     if (accelerators := tp * pp * attention_dp) > limits.ACCELERATORS:
         raise InputError(f"its layout has {accelerators:,} accelerators, and the limit is {limits.ACCELERATORS:,}.")
+    loaded = served_precision(model, engine, node.accelerator)
     return Replica(
         model=model,
         node=node,
-        precision=find_precision(row["precision"], None) if row["precision"] else served_precision(model, engine),
+        precision=find_precision(row["precision"], None) if row["precision"] else loaded,
         kv_precision=find_precision(row["kv_precision"], None) if row["kv_precision"] not in (None, "auto") else None,
         engine=engine,
         engine_version=row["engine_version"],

@@ -58,6 +58,7 @@ class Engine:
     widens_weights: bool = False
     narrows_fp32: bool = False
     derives_share: bool = False
+    unstable_in_fp16: Sequence[str] = ()
     expert_tile: Mapping[str, int] = field(default_factory=dict)
     pipelines: bool = True
 
@@ -116,11 +117,15 @@ def default_batching(replica: Replica) -> Batching:
     return engine_of(replica).batching
 
 
-def served_precision(model: Model, engine: str) -> Precision:
+def served_precision(model: Model, engine: str, accelerator: Accelerator | None = None) -> Precision:
     """What an engine loads a checkpoint as, unless it is told otherwise. Encoders run outside these engines."""
-    generates = model.kind in ("decoder", "encoder-decoder")
-    narrowed = generates and model.precision.bits == 32 and ENGINES[engine].narrows_fp32
-    return PRECISIONS["bf16"] if narrowed else model.precision
+    profile, stored = ENGINES[engine], model.precision
+    if model.kind not in ("decoder", "encoder-decoder") or stored.quantized or not profile.narrows_fp32:
+        return stored
+    narrow = "bf16" if accelerator is None or _computes_in(accelerator, "bf16") else "fp16"
+    if narrow == "fp16" and model.architecture in profile.unstable_in_fp16:
+        return PRECISIONS["fp32"]
+    return PRECISIONS[narrow] if stored.bits == 32 else stored
 
 
 def kv_precision(replica: Replica) -> Precision:
