@@ -166,3 +166,40 @@ def test_a_table_of_runs_is_scored_and_worded(tmp_path):
     assert good["predicted"]["seconds"] == pytest.approx(sizer(size=512, steps=10, rate=0.01).fleet(None).request_s)
     assert "496x512" in bad["error"]
     assert "diffusion time" in str(result)
+
+
+def test_advice_for_a_deadline_out_of_reach_is_quicker():
+    result = ridgeline.serve("flux-schnell", rate=1, deadline="10 ms", ulysses=2)
+    assert not result.feasible
+    assert result.advice
+    assert all(change.fleet.request_s < result.options[0].request_s for change in result.advice)
+
+
+def test_serve_ranks_hardware_and_its_advice_gives_what_it_promised(cli):
+    asked = "serve sd3.5 --on h100,b200 --rate 1 --deadline 20s --size 768 --steps 20"
+    found = ridgeline.serve("sd3.5", on="h100,b200", rate=1, deadline="20s", size=768, steps=20)
+    assert isinstance(found, ridgeline.ServeResult)
+    assert cli(asked, "--json").json == found.to_dict()
+    best, other = found.options
+    assert best.usd_per_hour <= other.usd_per_hour
+    assert best.usd_per_request == pytest.approx(best.usd_per_hour / 3600)
+    assert {"--width 768", "--num_inference_steps 20", "--guidance_scale 7"} <= set(found.xdit_flags)
+    assert len(str(found).splitlines()) <= 45
+    change = found.advice[0]
+    again = ridgeline.serve("sd3.5", on=best.accelerator, rate=1, deadline="20s", size=768, steps=20, **change.settings)
+    assert again.options[0] == change.fleet
+
+
+@pytest.mark.parametrize(
+    ("model", "keys", "message"),
+    [
+        ("flux", {"ttft": "1s"}, "ttft: is not for a diffusion model"),
+        ("flux", {"ulysses": 5}, "nearest valid value is 6"),
+        ("flux", {"cfg_parallel": 2}, "nearest valid value is 1"),
+        ("flux,qwen3-8b", {}, "sized alone"),
+        ("qwen3-8b", {"guidance": 0}, "guidance: is for diffusion models"),
+    ],
+)
+def test_serve_refuses_the_flags_of_the_other_kind(model, keys, message):
+    with pytest.raises(InputError, match=message):
+        ridgeline.serve(model, rate=1, **keys)

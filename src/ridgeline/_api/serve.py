@@ -1,14 +1,13 @@
 """`serve`: the cheapest fleet that carries a load within its latency targets."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from ridgeline._api.result import Result
 from ridgeline._api.serve_config import serving_question
-from ridgeline._api.serve_deployment import ServiceConfigRead, WrittenDeployment, deployment_of
+from ridgeline._api.serve_deployment import deployment_of
+from ridgeline._api.serve_result import ModelSize, SizedLoad, Unfit
+from ridgeline._api.serve_result import ServeResult as ServeResult
 from ridgeline._base import units
 from ridgeline._base.option_table import ColumnMap
 from ridgeline._cost.calibration import calibration_notes, load_constants
@@ -16,83 +15,13 @@ from ridgeline._report.serve.alerts import alerts
 from ridgeline._report.serve.refusals import cause_text, refusal_text, remedy_texts
 from ridgeline._report.serve.summary import serve_document
 from ridgeline._report.tables import columns_sentence
-from ridgeline._serving.sizing.advice import Advice
 from ridgeline._serving.sizing.answer import serving_answer
-from ridgeline._serving.sizing.cheapest import NearestMiss, ranked, size_fleets
-from ridgeline._serving.sizing.fleet_option import FleetOption
-from ridgeline._serving.sizing.frontier import FrontierPoint
-from ridgeline._serving.sizing.refusals import Refusal
-from ridgeline._serving.sizing.token_costs import ApiComparison, TokenCosts
-from ridgeline._serving.sizing.what_if import Hour, Scenario, SizeRange
-from ridgeline._spec.prices import PriceTurn, PriceUsed, choose_prices, share_choices
-
-if TYPE_CHECKING:
-    from ridgeline._base.tables import TableReading
-    from ridgeline._serving.configs.like import RecordedLoad
-    from ridgeline._serving.sizing.autoscaling import Autoscaling
-    from ridgeline._serving.traffic.request_log import LogSummary
+from ridgeline._serving.sizing.cheapest import ranked, size_fleets
+from ridgeline._spec.diffusion_job import refuse_sampling
+from ridgeline._spec.prices import choose_prices, share_choices
 
 Quantity = float | str | None
 Count = int | str | None
-
-
-@dataclass(frozen=True)
-class SizedLoad:
-    requests_per_s: float | None  # in the busiest hour, if there is a `daily_peak`
-    concurrency: int | None
-    offline: int | None
-    daily_peak: float | None
-
-
-@dataclass(frozen=True)
-class ModelSize:
-    model: str
-    parameters: float
-
-
-@dataclass(frozen=True)
-class Unfit:
-    model: str
-    accelerator: str
-    reason: str  # the cause, then the remedies
-    cause: str
-    remedies: list[str]
-    refusal: Refusal  # the same, as a code and figures
-
-
-@dataclass(frozen=True, kw_only=True, repr=False)
-class ServeResult(Result):
-    """`what_if`, `day`, `frontier`, `advice`, `token_costs` and `api` are about the first of `options` for `model`."""
-
-    _table: str | None = "options"
-
-    model: str  # of several, the largest that meets the targets
-    percentile: float
-    price_basis: str
-    options: list[FleetOption]
-    unfit: list[Unfit]
-    what_if: list[Scenario]
-    day: list[Hour]
-    frontier: list[FrontierPoint]
-    assumptions: list[str]
-    load: SizedLoad
-    tables: "list[TableReading]"  # of a price file
-    models: list[ModelSize]
-    nearest_miss: NearestMiss | None  # if a target is out of reach on all the hardware
-    size_range: SizeRange | None  # where the replicas were searched
-    day_mean_replicas: float | None  # of a fleet that follows `day`
-    advice: list[Advice]
-    alerts: list[str]  # what could change the decision
-    best_backed: FleetOption | None  # the cheapest that measured runs back, if they do not back the first option
-    prices: list[PriceUsed]
-    price_turn: PriceTurn | None  # if the ranking would turn within the market's spread
-    token_costs: TokenCosts | None
-    api: ApiComparison | None
-    request_log: "LogSummary | None"
-    config: ServiceConfigRead | None
-    like: "RecordedLoad | None"
-    autoscaling: "Autoscaling | None"  # with `write` or `daily_peak`
-    written: WrittenDeployment | None
 
 
 def serve(
@@ -159,6 +88,16 @@ def serve(
     flood: Quantity = None,
     noisy_loss: Quantity = None,
     noisy_time: Quantity = None,
+    size: str | tuple[int, int] | None = None,
+    frames: Count = None,
+    text_tokens: Count = None,
+    steps: Count = None,
+    guidance: Quantity = None,
+    compile: bool = False,
+    offload: str | None = None,
+    ulysses: Count = None,
+    ring: Count = None,
+    cfg_parallel: Count = None,
     network: str | None = None,
     prices: str | Path | None = None,
     calibration: str | Path | None = None,
@@ -172,13 +111,19 @@ def serve(
     `concurrency`, `offline`, `requests` or `tenant`. The layout, the batch limits and the replicas are searched unless
     given. Bad input raises InputError; a question with no answer returns a result that is not `feasible`.
     Given a `config`, it judges that fleet; `like` takes the load from a recording. Without either, `on` is h100-sxm.
-    With `full`, the text has everything.
+    With `full`, the text has everything. `size` to `cfg_parallel` are for a diffusion model.
 
     >>> serve("llama-3.1-70b", on="h100,b200", rate=50, ttft="500ms", tpot="40ms").options[0].meets_targets
     True
     """
-    question = serving_question(locals())
+    arguments = dict(locals())
+    question = serving_question(arguments)
     jobs, models, nodes = question.jobs, question.models, question.nodes
+    if any(each.kind == "diffusion" for each in models):
+        from ridgeline._api.serve_diffusion import serve_diffusion
+
+        return serve_diffusion(arguments, question)
+    refuse_sampling(arguments, models[0])
     network_bytes_per_s = None if network is None else units.parse(network, units.BANDWIDTH, "network")
     of_prices, of_log = share_choices(jobs[0].column, prices, jobs[0].requests)
     jobs = [job.model_copy(update={"column": of_log}) for job in jobs]

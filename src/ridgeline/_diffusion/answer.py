@@ -54,15 +54,20 @@ def _cost(fleet: DiffusionFleet) -> float:
 
 
 def _standing(fleet: DiffusionFleet) -> tuple[float, ...]:
-    missing = 0.0 if fleet.meets_targets else fleet.latency_s.at_percentile
+    reached_s = fleet.request_s if fleet.out_of_reach else fleet.latency_s.at_percentile
+    missing = 0.0 if fleet.meets_targets else reached_s
     return missing, fleet.usd_per_hour is None, _cost(fleet), fleet.latency_s.mean
 
 
 def _helps(fleet: DiffusionFleet, best: DiffusionFleet | None) -> bool:
     if best is None or fleet.meets_targets != best.meets_targets:
         return best is None or fleet.meets_targets
+    if best.out_of_reach:
+        return best.request_s / fleet.request_s >= _LEAST_GAIN
     cheaper, quicker = _cost(best) / _cost(fleet), best.latency_s.at_percentile / fleet.latency_s.at_percentile
-    return cheaper >= _LEAST_GAIN or (quicker >= _LEAST_GAIN and (math.isclose(cheaper, 1) or not best.meets_targets))
+    if not best.meets_targets:
+        return quicker >= _LEAST_GAIN
+    return cheaper >= _LEAST_GAIN or (quicker >= _LEAST_GAIN and math.isclose(cheaper, 1))
 
 
 def diffusion_answer(

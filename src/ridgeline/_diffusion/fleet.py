@@ -84,7 +84,7 @@ class FleetSizer:
         network_bytes_per_s: float | None = None,
     ) -> None:
         self.job, self.node, self.constants = job, node, constants
-        self.sampling = sampling_of(job, model)
+        self.sampling = sampling_of(job, model, node)
         self.choices = PipelineChoices(job, self.sampling, node, constants, network_bytes_per_s)
         self._arrivals = cache(self._drawn)
 
@@ -122,7 +122,7 @@ class FleetSizer:
     def _working(self, pipeline: Pipeline, room: int, scale: float) -> int | None:
         """The fewest replicas that meet the targets, if `room` of them do."""
         least, reach = self._fewest(pipeline, scale), 0
-        if least > room or pipeline.batch_s[0] * scale > (self.job.deadline or math.inf):
+        if least > room:
             return None
         while not self._meets(pipeline, least + reach, scale):
             if least + reach == room:
@@ -137,6 +137,9 @@ class FleetSizer:
         for width in self.choices.widths:
             if width * (1 + spares) > most[0]:
                 break
+            single = self.choices.alone(width)
+            if not (single and single.fits) or single.seconds * scale > (self.job.deadline or math.inf):
+                continue
             pipelines = self.choices.of_width(width)
             for pipeline in pipelines:
                 working = self._working(pipeline, most[0] // width - spares, scale)
@@ -174,7 +177,7 @@ class FleetSizer:
                 each and each[1] * each[0].split.accelerators for each in map(self._needed, (1 / spread, spread))
             )
             return self._described(*found, usd_per_hour, (fast or 1, slow))
-        quickest = min(self.choices.all(), key=lambda each: each.batch_s[0], default=None)
+        quickest = self.choices.quickest()
         if quickest is None:
             return None
         if quickest.batch_s[0] <= (job.deadline or math.inf):

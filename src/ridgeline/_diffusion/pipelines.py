@@ -17,7 +17,7 @@ from ridgeline._spec.model import Model
 from ridgeline._spec.models.diffusion import at_size
 from ridgeline._spec.precision import find_precision
 
-_WIDTHS = (1, 2, 4, 8, 16, 32)  # accelerators in a replica
+_WIDTHS = (1, 2, 4, 8, 16, 24, 32)  # accelerators in a replica, which divide a node of eight or fill several
 _BATCH_LIMITS = (1, 2, 4, 8)
 _AMPLE = 8  # times within the deadline
 _WORTH_BATCHING = 1.05
@@ -27,7 +27,7 @@ def passes_of(model: DiffusionModel, guidance: float | None) -> int:
     return 1 + (model.classifier_free and (model.usual_guidance if guidance is None else guidance) > 1)
 
 
-def sampling_of(job: DiffusionJob, model: Model) -> Sampling:
+def sampling_of(job: DiffusionJob, model: Model, node: Node) -> Sampling:
     if not isinstance(model, DiffusionModel):
         raise InputError(f"{model.name} is not a diffusion model. Plan it under [serving].", "model")
     sized = at_size(model, job.size, job.frames, job.text_tokens)
@@ -38,7 +38,7 @@ def sampling_of(job: DiffusionJob, model: Model) -> Sampling:
         guidance=model.usual_guidance if job.guidance is None else job.guidance,
         passes=passes_of(model, job.guidance),
         precision=find_precision(job.precision),
-        compiled=job.compile,
+        compiled=job.compile or node.accelerator.software == "xla",
         offload=job.offload,
     )
 
@@ -110,6 +110,12 @@ class PipelineChoices:
                 break
             found.insert(0, pipeline)
         return found
+
+    def quickest(self) -> Pipeline | None:
+        """For one request alone."""
+        singles = [one for one in map(self.alone, self.widths) if one and one.fits]
+        widths = (one.split.accelerators for one in sorted(singles, key=lambda one: one.seconds))
+        return next((pipeline for width in widths for pipeline in self.of_width(width)), None)
 
     def all(self) -> list[Pipeline]:
         return [pipeline for width in self.widths for pipeline in self.of_width(width)]

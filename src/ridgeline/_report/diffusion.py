@@ -49,8 +49,8 @@ def miss_text(fleet: DiffusionFleet, job: DiffusionJob, sampling: Sampling) -> s
     """A clause."""
     deadline = show.duration(job.deadline)
     if fleet.out_of_reach:
-        alone = show.duration(fleet.request_s)
-        return f"{one(sampling)} alone takes {alone} on {fleet.layout.accelerators}, over the deadline of {deadline}"
+        alone, replica = show.duration(fleet.request_s), f"{fleet.layout.accelerators} x {fleet.accelerator}"
+        return f"{one(sampling)} alone takes {alone} on {replica}, over the deadline of {deadline}"
     if fleet.overloaded:
         return f"it is overloaded above {rate_text(fleet.capacity_requests_per_s, sampling)}"
     if fleet.latency_s.at_percentile <= (job.deadline or fleet.latency_s.at_percentile):
@@ -86,7 +86,10 @@ def range_alerts(fleet: DiffusionFleet) -> Iterator[str]:
         yield f"Over the 80% range of its speed, it takes {fast:,} to {slow:,} accelerators."
 
 
-def xdit_flags(fleet: DiffusionFleet, sampling: Sampling) -> list[str]:
+def xdit_flags(fleet: DiffusionFleet, sampling: Sampling) -> list[str] | None:
+    """None on hardware that xDiT is not for."""
+    if fleet.pipeline.batches[0].cluster.accelerator.software not in ("cuda", "rocm"):
+        return None
     split, canvas = fleet.layout, sampling.model.canvas
     flags: dict[str, str | int] = {
         "--ulysses_degree": split.ulysses,
@@ -106,20 +109,25 @@ def xdit_flags(fleet: DiffusionFleet, sampling: Sampling) -> list[str]:
     return spelled(flags)
 
 
-def xdit_section(fleet: DiffusionFleet, sampling: Sampling) -> Section:
+def xdit_section(fleet: DiffusionFleet, sampling: Sampling) -> Section | None:
+    if (flags := xdit_flags(fleet, sampling)) is None:
+        return None
     lead = "One replica, as flags of xDiT 0.7. The queue and its batches are yours to set up."
     if sampling.precision.name not in ("bf16", "fp8"):
         lead += f" So is {sampling.precision.name}."
-    return Section("The settings", [Paragraph(lead), Code(" \\\n".join(xdit_flags(fleet, sampling)))], "in-full")
+    return Section("The settings", [Paragraph(lead), Code(" \\\n".join(flags))], "in-full")
 
 
 def _verdict(answer: DiffusionAnswer) -> str:
     job, sampling, name = answer.job, answer.sampling, answer.sampling.model.name
     if not answer.options:
         key, why = next(iter(answer.unfit.items()))
-        return f"{name} does not fit {show.listing(answer.unfit, 'or')}. On {key}: {why[0].lower()}{why[1:]}"
+        reason = f"On {key}, {why[0].lower()}{why[1:]}" if len(answer.unfit) > 1 else why
+        return f"{name} does not fit {show.listing(answer.unfit, 'or')}. {reason}"
     best = answer.options[0]
     fleet, load = f"{best.accelerators:,} x {best.accelerator}", load_text(job, sampling)
+    if best.out_of_reach and not job.replicas:
+        return f"No fleet that was tried makes {load} with {name} in time: {miss_text(best, job, sampling)}."
     if not best.meets_targets:
         return f"{fleet} cannot make {load} with {name} as asked: {miss_text(best, job, sampling)}."
     within = f" in {show.duration(best.latency_s.at_percentile)}" + ("" if job.offline else f" at p{job.percentile:g}")
@@ -162,7 +170,18 @@ def diffusion_alerts(answer: DiffusionAnswer) -> list[str]:
     return [*answer.caveats, *ranges, *turn]
 
 
-def diffusion_document(answer: DiffusionAnswer, assumptions: Sequence[str], *, full: bool) -> Document:
+def diffusion_assumptions(answer: DiffusionAnswer) -> list[str]:
+    job, found = answer.job, [f"Every {noun(answer.sampling)} is of one size, and the pipeline is warm."]
+    if job.rate:
+        arrivals = "Poisson" if job.burstiness == 1 else f"of burstiness {job.burstiness:g}"
+        most = show.percent(job.max_utilization)
+        found.append(f"Arrivals are {arrivals}, into one queue. The fleet uses at most {most} of its capacity.")
+    return found
+
+
+def diffusion_document(
+    answer: DiffusionAnswer, alerts: Sequence[str], assumptions: Sequence[str], *, full: bool
+) -> Document:
     sampling, sections = answer.sampling, []
     if answer.options:
         best = answer.options[0]
@@ -179,6 +198,7 @@ def diffusion_document(answer: DiffusionAnswer, assumptions: Sequence[str], *, f
         sections.append(Section("Does not fit", [Bullets([f"{key}: {why}" for key, why in answer.unfit.items()])]))
     if answer.changes:
         sections.append(Section("What to try", [Bullets([_change_text(each, sampling) for each in answer.changes])]))
-    sections += [xdit_section(answer.options[0], sampling)] if answer.options else []
+    if answer.options and (settings := xdit_section(answer.options[0], sampling)):
+        sections.append(settings)
     sections.append(Section("Assumptions", [Bullets(assumptions)], "in-full"))
-    return Document(_verdict(answer), sections, alerts=diffusion_alerts(answer), short=not full)
+    return Document(_verdict(answer), sections, alerts=alerts, short=not full)

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from ridgeline._base.option_table import FILE, FOLDER, TIME, OptionTable, option
 from ridgeline._spec import shared_options as shared
+from ridgeline._spec.diffusion_job import SamplingOptions
 from ridgeline._spec.serving_job import ServingJob
 from ridgeline._spec.shared_options import CALIBRATION, HARDWARE, MODEL
 
@@ -24,7 +25,7 @@ class DeployFlags(OptionTable):
     cold_start: float = option(TIME.within(1, 7200), "For autoscaling: until a new replica takes requests.", "5min")
 
 
-class ServeFlags(DeployFlags, ServingJob, _Fleets):
+class ServeFlags(SamplingOptions, DeployFlags, ServingJob, _Fleets):
     """Find the cheapest fleet that meets latency targets at a load.
 
     It simulates each request. --full adds the fleet at twice the traffic, with a replica down and under a flood.
@@ -38,6 +39,7 @@ class ServeFlags(DeployFlags, ServingJob, _Fleets):
       ridgeline serve llama-3.1-8b --on h200 --replicas 8 --requests log.csv
       ridgeline serve --config deployment.yaml --like recording/ --ttft 1s
       ridgeline serve resnet-50 --on l4,jetson-agx-orin --rate 60 --deadline 40ms
+      ridgeline serve flux.1-dev --on h100,b200 --rate 2 --deadline 10s --compile
     """
 
     model: str = option(MODEL, "Names, configs or Hugging Face ids, with commas.", positional=True)

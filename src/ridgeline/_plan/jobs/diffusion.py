@@ -89,7 +89,7 @@ class Diffusion(Job):
         offered, tokens = self.sizer.job.rate or fleet.requests_per_s, single.sampling.model.canvas.text_tokens
         host = spent_s["host"] + spent_s["transfer"], shares["host"]
         held = f"{show.gib(fleet.peak_memory_bytes)} of {show.gib(fleet.memory_capacity_bytes)}"
-        attention = f"attention is {show.percent(fleet.attention_share)} of it"
+        attention = f"attention is {show.percent(fleet.attention_share)} of the FLOPs"
         exchanges = single.step_ledger.where(lambda row: row.group is not None)
         return {
             **start_stages(self.workload, cluster, single.all_weights_bytes, fleet.replicas, defaults),
@@ -108,7 +108,7 @@ class Diffusion(Job):
                 measure="requests a second",
                 unit="requests/s",
                 wall_s=spent_s["compute"],
-                note=f"Arithmetic limits {show.percent(shares['compute'])} of busy time, and {attention}.",
+                note=f"Arithmetic limits {show.percent(shares['compute'])} of busy time; {attention}.",
             ),
             "network": network_stage(
                 [(exchanges, 1.0)], float(single.step_ledger.kernels.seconds), spent_s["communication"]

@@ -1,0 +1,98 @@
+"""`ridgeline.serve` for a model that makes images or clips."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from ridgeline._api.serve_config import ServingQuestion
+from ridgeline._api.serve_result import ModelSize, ServeResult, SizedLoad
+from ridgeline._base import units
+from ridgeline._base.errors import InputError, Problem
+from ridgeline._base.options import check
+from ridgeline._cost.calibration import calibration_notes, load_constants
+from ridgeline._diffusion.answer import SamplingChange, diffusion_answer
+from ridgeline._diffusion.fleet import DiffusionFleet
+from ridgeline._report.diffusion import diffusion_alerts, diffusion_assumptions, diffusion_document, xdit_flags
+from ridgeline._report.tables import columns_sentence
+from ridgeline._spec.diffusion_job import DiffusionJob
+from ridgeline._spec.model import Model
+from ridgeline._spec.prices import choose_prices, share_choices
+
+_OF_THE_COMMAND = ("on", "network", "prices", "column", "calibration", "full")
+
+
+@dataclass(frozen=True)
+class UnfitPipeline:
+    model: str
+    accelerator: str
+    reason: str
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class DiffusionResult(ServeResult):
+    """A request is one image or clip. The fields that only text has are empty."""
+
+    options: list[DiffusionFleet]  # type: ignore[assignment]
+    unfit: list[UnfitPipeline]  # type: ignore[assignment]
+    advice: list[SamplingChange]  # type: ignore[assignment]
+    xdit_flags: list[str] | None  # of one replica of the first option
+
+
+def _job(arguments: Mapping[str, Any], models: Sequence[Model]) -> DiffusionJob:
+    if len(models) > 1:
+        raise InputError("names several, and a diffusion model is sized alone. Name one.", "model")
+    given = {name: value for name, value in arguments.items() if value not in (None, (), [])}
+    if foreign := [name for name in given if name not in (*DiffusionJob.options, *_OF_THE_COMMAND)]:
+        cause = f"is not for a diffusion model such as {models[0].name}. Leave it out."
+        raise InputError(Problem(cause, name) for name in foreign)
+    own = {name: value for name, value in given.items() if name in DiffusionJob.options}
+    return check(DiffusionJob, own | {"model": models[0].name})
+
+
+def serve_diffusion(arguments: Mapping[str, Any], question: ServingQuestion) -> DiffusionResult:
+    """From the arguments of `serve`."""
+    job, model = _job(arguments, question.models), question.models[0]
+    nodes, network = question.nodes, arguments["network"]
+    network_bytes_per_s = None if network is None else units.parse(network, units.BANDWIDTH, "network")
+    chosen, _ = share_choices(question.jobs[0].column, arguments["prices"], None)
+    basis = choose_prices([node.accelerator.key for node in nodes], arguments["prices"], chosen=chosen)
+    constants = load_constants(arguments["calibration"])
+    answer = diffusion_answer(job, model, nodes, basis, constants, network_bytes_per_s)
+    best, notes = next(iter(answer.options), None), calibration_notes(constants)
+    assumptions = [*diffusion_assumptions(answer), *(str(each) for node in nodes for each in node.assumptions)]
+    assumptions += [*map(str, basis.assumptions), *notes, *map(columns_sentence, basis.tables)]
+    alerts = [*diffusion_alerts(answer), *notes]
+    return DiffusionResult(
+        warnings=list(dict.fromkeys([*answer.caveats, *basis.warnings])),
+        feasible=bool(best and best.meets_targets),
+        model=model.name,
+        percentile=job.percentile,
+        price_basis=basis.basis,
+        options=answer.options,
+        unfit=[UnfitPipeline(model.name, key, why) for key, why in answer.unfit.items()],
+        advice=answer.changes,
+        xdit_flags=xdit_flags(best, answer.sampling) if best else None,
+        assumptions=assumptions,
+        alerts=alerts,
+        load=SizedLoad(job.rate, None, job.offline, None),
+        tables=basis.tables,
+        models=[ModelSize(model.name, model.parameters)],
+        prices=answer.prices,
+        price_turn=answer.turn,
+        what_if=[],
+        day=[],
+        frontier=[],
+        nearest_miss=None,
+        size_range=None,
+        day_mean_replicas=None,
+        best_backed=None,
+        token_costs=None,
+        api=None,
+        request_log=None,
+        config=None,
+        like=None,
+        autoscaling=None,
+        written=None,
+        _describe=partial(diffusion_document, answer, alerts, assumptions, full=arguments["full"]),
+    )

@@ -1,0 +1,80 @@
+"""What `serve` returns."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from ridgeline._api.result import Result
+from ridgeline._api.serve_deployment import ServiceConfigRead, WrittenDeployment
+from ridgeline._serving.sizing.advice import Advice
+from ridgeline._serving.sizing.cheapest import NearestMiss
+from ridgeline._serving.sizing.fleet_option import FleetOption
+from ridgeline._serving.sizing.frontier import FrontierPoint
+from ridgeline._serving.sizing.refusals import Refusal
+from ridgeline._serving.sizing.token_costs import ApiComparison, TokenCosts
+from ridgeline._serving.sizing.what_if import Hour, Scenario, SizeRange
+from ridgeline._spec.prices import PriceTurn, PriceUsed
+
+if TYPE_CHECKING:
+    from ridgeline._base.tables import TableReading
+    from ridgeline._serving.configs.like import RecordedLoad
+    from ridgeline._serving.sizing.autoscaling import Autoscaling
+    from ridgeline._serving.traffic.request_log import LogSummary
+
+
+@dataclass(frozen=True)
+class SizedLoad:
+    requests_per_s: float | None  # in the busiest hour, if there is a `daily_peak`
+    concurrency: int | None
+    offline: int | None
+    daily_peak: float | None
+
+
+@dataclass(frozen=True)
+class ModelSize:
+    model: str
+    parameters: float
+
+
+@dataclass(frozen=True)
+class Unfit:
+    model: str
+    accelerator: str
+    reason: str  # the cause, then the remedies
+    cause: str
+    remedies: list[str]
+    refusal: Refusal  # the same, as a code and figures
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class ServeResult(Result):
+    """`what_if`, `day`, `frontier`, `advice`, `token_costs` and `api` are about the first of `options` for `model`."""
+
+    _table: str | None = "options"
+
+    model: str  # of several, the largest that meets the targets
+    percentile: float
+    price_basis: str
+    options: list[FleetOption]
+    unfit: list[Unfit]
+    what_if: list[Scenario]
+    day: list[Hour]
+    frontier: list[FrontierPoint]
+    assumptions: list[str]
+    load: SizedLoad
+    tables: "list[TableReading]"  # of a price file
+    models: list[ModelSize]
+    nearest_miss: NearestMiss | None  # if a target is out of reach on all the hardware
+    size_range: SizeRange | None  # where the replicas were searched
+    day_mean_replicas: float | None  # of a fleet that follows `day`
+    advice: list[Advice]
+    alerts: list[str]  # what could change the decision
+    best_backed: FleetOption | None  # the cheapest that measured runs back, if they do not back the first option
+    prices: list[PriceUsed]
+    price_turn: PriceTurn | None  # if the ranking would turn within the market's spread
+    token_costs: TokenCosts | None
+    api: ApiComparison | None
+    request_log: "LogSummary | None"
+    config: ServiceConfigRead | None
+    like: "RecordedLoad | None"
+    autoscaling: "Autoscaling | None"  # with `write` or `daily_peak`
+    written: WrittenDeployment | None
