@@ -39,6 +39,7 @@ from ridgeline._base.options import check
 from ridgeline._base.text import printable
 from ridgeline._cli.app import app
 from ridgeline._cost.calibration_file import Calibration
+from ridgeline._spec.diffusion_job import SamplingOptions
 from ridgeline._spec.machine_schema import MachineFile
 from ridgeline._spec.workload import Tables
 
@@ -59,6 +60,7 @@ ROOM = {"power_limit": "200 kW", "candidates": [{"name": "north"}]}
 WORKLOADS = {
     "training": {"training": TRAINING, "cluster": {"accelerator": "h100", "accelerators": 16}},
     "serving": {"serving": SERVING, "cluster": {"accelerator": "h100"}},
+    "diffusion": {"diffusion": {"model": "wan2.1-1.3b", "rate": "1/min"}, "cluster": {"accelerator": "h100"}},
     "rl": {"rl": RL, "cluster": {"accelerator": "h100", "accelerators": 8}},
 }
 TRAIN = "train llama-3.1-8b --on h100 --accelerators 16 --seq-len 1024"
@@ -79,6 +81,7 @@ COMMANDS = {
     "catalog": ("accelerators", ""),
     "init": ("new.toml", ""),
 }
+DIFFUSION_FLAGS = {"serve": "--rate 1/min", "memory": "--on h100", "train": "--on h100 --accelerators 16"}
 NEEDS = {"speculative_tokens": "--acceptance 0.7", "acceptance": "--speculative-tokens 3"}
 NEEDS |= {"prefill_replicas": "--replicas 8", "noisy_time": "--noisy-loss 0.5"}
 RUNS = "id,model,accelerator,accelerators,seq_len,global_batch,step_s\na,llama-3.1-8b,h100,8,1024,64,1.5\n"
@@ -113,13 +116,15 @@ def flag_values(parameter):
 
 def flag_cases():
     for name, command in typer.main.get_command(app).commands.items():
-        arguments, flags = (text.split() for text in COMMANDS[name])
         for index, parameter in enumerate(command.params):
+            arguments, flags = (text.split() for text in COMMANDS[name])
             if getattr(parameter, "is_flag", False) or parameter.name in UNSWEPT:
                 continue
             spelled, rest = parameter.opts[0], [*flags, *NEEDS.get(parameter.name, "").split()]
             if parameter.name in ("concurrency", "offline", "requests", "tenant") and name == "serve":
                 rest = []
+            if parameter.name in SamplingOptions.options and name in DIFFUSION_FLAGS:
+                arguments, rest = ["wan2.1-1.3b"], DIFFUSION_FLAGS[name].split()
             for value in flag_values(parameter):
                 if spelled.startswith("-"):
                     words = [name, *rest, f"{spelled}={value}", "--", *arguments]
@@ -211,7 +216,7 @@ def cases():
             text = with_key(calibration, ("constants", name), value)
             yield Case(f"calibration {name} {value!r}", calibrated.split(), "bad.toml", {"bad.toml": text})
     yield from table_cases("prices", PRICES, "plan training.toml --prices bad.csv")
-    for kind in ("training", "serving", "collectives"):
+    for kind in ("training", "serving", "collectives", "diffusion"):
         with (DATA / "measured" / f"{kind}.csv").open(encoding="utf-8") as file:
             yield from table_cases(f"runs {kind}", next(csv.DictReader(file)), "validate bad.csv")
 

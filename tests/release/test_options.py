@@ -47,9 +47,10 @@ def test_a_function_and_its_command_follow_the_table(name):
 _OF_THE_COMMAND = ("full", "write", "config", "column")  # a file maps the columns of prices with cost.column
 
 
-@pytest.mark.parametrize(("command", "job"), [("train", "training"), ("serve", "serving")])
-def test_a_workload_file_takes_each_flag_of_its_job(command, job):
-    assert set(COMMANDS[command].options) - set(Tables.subtables()[job].options) <= {*_MOVED, *_OF_THE_COMMAND}
+@pytest.mark.parametrize(("command", "jobs"), [("train", ["training"]), ("serve", ["serving", "diffusion"])])
+def test_a_workload_file_takes_each_flag_of_its_job(command, jobs):
+    keys = {key for job in jobs for key in Tables.subtables()[job].options}
+    assert set(COMMANDS[command].options) - keys <= {*_MOVED, *_OF_THE_COMMAND, "like", "cold_start"}
 
 
 @pytest.mark.parametrize("table", [*COMMANDS.values(), *tables_within(Tables)], ids=lambda table: table.__name__)

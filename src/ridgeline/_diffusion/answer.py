@@ -35,17 +35,16 @@ class DiffusionAnswer:
     caveats: list[str]
 
 
-def changes_to_try(job: DiffusionJob, node: Node, *, fits: bool) -> Iterator[Settings]:
-    part, wide = node.accelerator, job.precision in ("bf16", "fp16")
+def changes_to_try(job: DiffusionJob, node: Node, fleet: DiffusionFleet | None) -> Iterator[Settings]:
+    """`fleet` is None if the model does not fit."""
+    part, wide, fits = node.accelerator, job.precision in ("bf16", "fp16"), fleet is not None
     compiles = not job.compile and part.software != "xla"
     if fits and compiles:
         yield {"compile": True}
     if wide and ("fp8" in part.flops_per_s or not fits):
         yield {"precision": "fp8"} | ({"compile": True} if fits and compiles else {})
-    if job.offload == "none" and part.host_link_bytes_per_s:
-        yield {"offload": "model"}
-    if job.offload != "layers" and part.host_link_bytes_per_s:
-        yield {"offload": "layers"}
+    if part.host_link_bytes_per_s and not (fleet and fleet.layout.weight_shards == 1):  # else it only costs time
+        yield from ({"offload": kind} for kind in ("model", "layers") if job.offload not in (kind, "layers"))
 
 
 def _cost(fleet: DiffusionFleet) -> float:
@@ -83,7 +82,7 @@ def diffusion_answer(
     leader = sizers[best.accelerator] if best else next(iter(sizers.values()))
     tried = reruns(
         lambda settings: sized(job.model_copy(update=settings), leader.node),
-        changes_to_try(job, leader.node, fits=best is not None),
+        changes_to_try(job, leader.node, best),
     )
     rivals = [each for each in options if each.meets_targets and each.usd_per_hour]
     turn = None
@@ -92,7 +91,7 @@ def diffusion_answer(
     return DiffusionAnswer(
         job=job,
         sampling=leader.sampling,
-        options=options,
+        options=[leader.with_range(best), *options[1:]] if best else [],
         unfit={key: sizers[key].why_unfit() for key, fleet in found.items() if fleet is None},
         changes=[
             SamplingChange(settings, "precision" in settings, fleet)

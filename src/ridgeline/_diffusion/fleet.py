@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_left
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 
 import numpy as np
@@ -58,7 +58,8 @@ class DiffusionFleet:
     request_range_s: tuple[float, float]
     phases_s: dict[str, float]
     attention_share: float  # of the transformer's arithmetic
-    accelerators_range: tuple[int, int | None] | None  # needed at each end of `request_range_s`; None: out of reach
+    # Of the chosen fleet: those needed at each end of `request_range_s`. The slow end is None if out of reach.
+    accelerators_range: tuple[int, int | None] | None = field(default=None, compare=False)
     usd_per_hour: float | None
     usd_per_request: float | None  # with idle time and spares
     busy_usd_per_request: float | None  # if the fleet were always busy
@@ -168,15 +169,12 @@ class FleetSizer:
 
     def fleet(self, usd_per_hour: float | None, accelerators: int | None = None) -> DiffusionFleet | None:
         """At this price of one accelerator, and on at most `accelerators`. None if the model does not fit."""
-        job, spread = self.job, self._spread
+        job = self.job
         if job.replicas or accelerators:
             given = self._among_given(job.replicas, accelerators)
-            return given and self._described(*given, usd_per_hour, None)
+            return given and self._described(*given, usd_per_hour)
         if found := self._needed():
-            fast, slow = (
-                each and each[1] * each[0].split.accelerators for each in map(self._needed, (1 / spread, spread))
-            )
-            return self._described(*found, usd_per_hour, (fast or 1, slow))
+            return self._described(*found, usd_per_hour)
         quickest = self.choices.quickest()
         if quickest is None:
             return None
@@ -185,11 +183,17 @@ class FleetSizer:
                 f"takes more than {limits.ACCELERATORS:,} accelerators, the limit.", "rate" if job.rate else "offline"
             )
         least = self._fewest(quickest) if job.rate else 1
-        return self._described(quickest, least + job.spares, usd_per_hour, None)
+        return self._described(quickest, least + job.spares, usd_per_hour)
 
-    def _described(
-        self, pipeline: Pipeline, replicas: int, usd_each: float | None, ends: tuple[int, int | None] | None
-    ) -> DiffusionFleet:
+    def with_range(self, fleet: DiffusionFleet) -> DiffusionFleet:
+        """Of a fleet that was searched for. This takes two more searches."""
+        if self.job.replicas or not fleet.meets_targets:
+            return fleet
+        ends = map(self._needed, (1 / self._spread, self._spread))
+        fast, slow = (each and each[1] * each[0].split.accelerators for each in ends)
+        return replace(fleet, accelerators_range=(fast or 1, slow))
+
+    def _described(self, pipeline: Pipeline, replicas: int, usd_each: float | None) -> DiffusionFleet:
         job, single, each, part = self.job, pipeline.batches[0], pipeline.split.accelerators, self.node.accelerator
         served, count = self._served(pipeline, replicas - job.spares), replicas * each
         capacity, offline_s = (replicas - job.spares) * pipeline.most_per_s, job.offline and self._reached_s(served)
@@ -228,7 +232,6 @@ class FleetSizer:
             request_range_s=(pipeline.batch_s[0] / spread, pipeline.batch_s[0] * spread),
             phases_s={name: float(total(times.values())) for name, times in single.phases.items()},
             attention_share=single.attention_share,
-            accelerators_range=ends,
             usd_per_hour=usd,
             usd_per_request=usd and usd / HOUR_S / rate,
             busy_usd_per_request=usd_each and usd_each * each / HOUR_S / pipeline.most_per_s,

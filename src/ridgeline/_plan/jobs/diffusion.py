@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import cast
 
 from ridgeline._base import show
@@ -148,6 +149,11 @@ class Diffusion(Job):
             assumptions=(*self.assumptions, *defaults.used),
         )
 
+    @cached_property
+    def fleet_with_range(self) -> DiffusionFleet | None:
+        searched = not self.workload.tables.cluster.accelerators
+        return self.sizer.with_range(self.fleet) if self.fleet and searched else self.fleet
+
     def pins(self) -> Settings:
         if self.fleet is None:
             return {}
@@ -155,21 +161,21 @@ class Diffusion(Job):
         found |= {"replicas": self.fleet.replicas, "max_num_seqs": self.fleet.max_num_seqs}
         return {f"diffusion.{name}": value for name, value in found.items()}
 
-    def _changes(self, *, fits: bool) -> Iterator[Trial]:
-        for settings in changes_to_try(self.sizer.job, self.sizer.node, fits=fits):
+    def _changes(self) -> Iterator[Trial]:
+        for settings in changes_to_try(self.sizer.job, self.sizer.node, self.fleet):
             words = (_CHANGES[name].format(_OFFLOADED.get(str(value), value)) for name, value in settings.items())
             keys = {f"diffusion.{name}": value for name, value in settings.items()}
             caveat = "check the quality" if "precision" in settings else None
             yield Trial(show.opening(show.listing(words)), keys, caveat, pinned=False)
 
     def trials(self, run: Run, sized_by: SizedBy) -> Iterator[Trial]:
-        yield from self._changes(fits=True)
+        yield from self._changes()
         if sized_by == "file" and self.missed:
             freed = {"cluster.accelerators": None, "diffusion.replicas": None}
             yield Trial("Use {accelerators} accelerators", freed, pinned=False)
 
     def trials_to_fit(self, run: Run) -> Iterator[Trial]:
-        yield from self._changes(fits=False)
+        yield from self._changes()
         if self.workload.tables.cluster.accelerators:
             yield Trial("Use {accelerators} accelerators", {"cluster.accelerators": None}, pinned=False)
 
@@ -180,7 +186,7 @@ class Diffusion(Job):
         return roofline_of(self.demand.cluster.accelerator, self.sizer.sampling.precision.arithmetic, points)
 
     def figures(self, run: Run) -> dict[str, object]:
-        return {"diffusion": self.fleet}
+        return {"diffusion": self.fleet_with_range}
 
 
 JOB = Diffusion

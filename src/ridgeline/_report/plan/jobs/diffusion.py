@@ -51,7 +51,8 @@ class DiffusionReport(JobReport):
         return [(show.opening(words.one(sampling)), f"{show.money(way.usd_per_million / 1e6)}, idle time included")]
 
     def alerts(self) -> Iterator[str]:
-        yield from words.range_alerts(self.fleet) if self.service.fleet else ()
+        if fleet := self.service.fleet_with_range:
+            yield from words.range_alerts(fleet)
 
     def launch_section(self) -> Section | None:
         return words.xdit_section(self.fleet, self.service.sizer.sampling) if self.service.fleet else None
