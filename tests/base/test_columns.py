@@ -7,9 +7,12 @@ import re
 
 import pytest
 
+import ridgeline
 from ridgeline._base.errors import InputError
 from ridgeline._base.option_table import COLUMN_CHOICES
 from ridgeline._base.tables import Column, measures, parse_table, split_count
+from ridgeline._evidence.telemetry.gpu import amd_smi, nvidia_csv, rocm_smi
+from ridgeline._evidence.telemetry.source import Source
 from ridgeline._fit.runs import read_runs, table_warnings
 from ridgeline._serving.traffic.request_log import read_log
 from ridgeline._spec.prices import choose_prices
@@ -62,6 +65,30 @@ def test_a_heading_that_only_looks_known_is_named_and_not_read(heading):
 def test_a_cell_in_another_kind_of_unit_is_refused(cell):
     with pytest.raises(InputError, match="line 2, column price"):
         table(f"gpu,price\nh100,{cell}\n").numbers("usd_per_hour")
+
+
+@pytest.mark.parametrize(
+    ("name", "measure", "heading", "value"),
+    [
+        ("duration_s", measures.SECONDS, "duration_s", 2),
+        ("duration_s", measures.SECONDS, "Duration (s)", 2),
+        ("duration_s", measures.SECONDS, "durationMs", 0.002),
+        ("duration_s", measures.SECONDS, "DURATIONMS", 0.002),
+        ("duration_s", measures.SECONDS, "duration_ns", 2e-9),
+        ("warm_s", measures.SECONDS, "warm_s", 2),
+        ("menu_sec", measures.SECONDS, "menu_sec", 2),
+        ("items", measures.SECONDS, "items", 2),
+        ("step_min_s", measures.SECONDS, "step_min_s", 2),
+        ("chunk_tokens", measures.ROUGH_TOKENS, "chunk_tokens", 2),
+        ("chunk_tokens", measures.ROUGH_TOKENS, "chunk_ktokens", 2000),
+        ("peak_tokens_per_s", measures.TOKENS_PER_S, "Peak tokens/s", 2),
+    ],
+)
+def test_a_unit_takes_no_letter_from_the_word_before_it(name, measure, heading, value):
+    columns = {name: Column(measure=measure), "gpu": Column()}
+    for chosen in ((), ((name, heading),))[: 1 if heading.isupper() else 2]:
+        read = parse_table(f"gpu,{heading}\na,2\n", "t.csv", columns, chosen=chosen)
+        assert read.numbers(name)[0] == pytest.approx(value)
 
 
 def test_a_row_of_units():
@@ -120,6 +147,13 @@ def prices(path):
     return [chosen.offers[key].usd_per_hour for key in sorted(chosen.offers)], chosen.warnings
 
 
+def jobs(path):
+    result = ridgeline.cluster(path, nodes=2, per_node=4)
+    return [result.accelerator_hours, result.wait_s, result.accounts.time_limits], [
+        w for w in result.warnings if path.name in w
+    ]
+
+
 # For each column: headings that people use, and its cells. Those after a semicolon are vague.
 KINDS = {
     "requests": (requests, {
@@ -129,6 +163,12 @@ KINDS = {
     }),
     "prices": (prices, {
         "accelerator|gpu|GPU type": ("h100", "l4"), "count|gpus|num_gpus": (8, 2), "usd_per_hour|price": (24, 1.5),
+    }),
+    "jobs": (jobs, {
+        "submit|submit_time|creationTimestamp": ("2025-06-17 09:00:00", "2025-06-17 09:10:00"),
+        "start|started_at|StartTime": ("2025-06-17 09:05:00", "2025-06-17 09:40:00"),
+        "duration_s|elapsed_s|Runtime (s)": (600, 7200), "gpus|num_gpus|gpu_count": (4, 1),
+        "time_limit_s|timelimit_s": (3600, 14400),
     }),
     "training": (runs, {
         "model|model_name": ("gpt2", "gpt2"), "accelerator|gpu_type": ("h100", "l4"),
@@ -202,3 +242,40 @@ def test_renamed_added_and_reordered_columns_give_the_same_result_or_are_named(t
         same += result == expected
         assert result == expected or any(re.search(re.escape(each), " ".join(messages)) for each in odd), columns
     assert same >= 15
+
+
+MONITORS = {
+    "nvidia-smi": {"index": (0, 1), "utilization.gpu [%]": ("97 %", "12 %"), "power.draw [W]": ("650.5 W", "90.25 W"),
+                   "temperature.gpu": (71, 40), "clocks.current.sm [MHz]": ("1980 MHz", "345 MHz")},
+    "amd-smi": {"gpu": (0, 1), "power_usage": (644, 130), "hotspot_temperature": (74, 41), "gfx": (98, 3)},
+    "rocm-smi": {"device": ("card0", "card1"), "GPU use (%)": (99, 2), "Temperature (Sensor junction) (C)": (70, 38),
+                 "Average Graphics Package Power (W)": (540, 95)},
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("tool", MONITORS)
+def test_a_monitors_columns_give_the_same_readings_or_are_named(tmp_path, tool):
+    form = {"nvidia-smi": nvidia_csv.FORMAT, "amd-smi": amd_smi.CSV, "rocm-smi": rocm_smi.CSV}[tool]
+
+    def read(columns):
+        source = Source("gpus.csv", write(tmp_path / "gpus.csv", columns).read_text())
+        try:
+            return form.read(source).gpus, source.warnings
+        except InputError as error:
+            return None, [str(error)]
+
+    (expected, warnings), rng = read(MONITORS[tool].items()), random.Random(0)
+    assert (len(expected), warnings) == (2, [])
+    for trial in range(30):
+        columns, odd = list(MONITORS[tool].items()), None
+        if trial % 3 == 0:
+            style = rng.choice([str.upper, str.title, lambda text: text.replace(".", "_"), " {} ".format])
+            columns = [(style(heading), cells) for heading, cells in columns]
+        elif trial % 3 == 1:
+            columns += [(heading, (837, 12)) for heading in rng.sample(STRANGERS[:3] + STRANGERS[4:], 3)]
+        else:  # a near miss, as from editing by hand
+            heading, cells = columns.pop(rng.randrange(1, len(columns)))
+            columns.append((odd := f"{heading[0]}{heading}", cells))
+        rng.shuffle(columns)
+        gpus, messages = read(columns)
+        assert repr(gpus) == repr(expected) or (odd and odd in " ".join(messages)), columns

@@ -209,3 +209,37 @@ def test_bad_files_get_a_message(cli, tmp_path, text, message):
 def test_the_limit_on_jobs_is_stated(cli, tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "CLUSTER_JOBS", 1)
     assert "the limit is 1 jobs" in cli("cluster", write(tmp_path, CLEAN)).stderr
+
+
+def test_a_tables_doubtful_values_and_unread_columns_are_named(tmp_path):
+    text = "submit,start,duration_s,gpus,gpu_util,time_limit,pi_team\n0,5,3600,1,0.9,48:00,a\n9,9,3600,1,0.01,4:00,b\n"
+    result = ridgeline.cluster(write(tmp_path, text))
+    assert result.accounts.unused[0].share == 0.5
+    for words in ("1 is read as 100%", "read as minutes and seconds", "did not read pi_team"):
+        assert words in " ".join(result.warnings)
+
+
+def test_a_column_of_sacct_that_is_mapped_by_hand_is_shown(tmp_path):
+    (table,) = ridgeline.cluster(sacct(tmp_path, [job(0, 0, HOUR, QOS="high")]), column={"team": "QOS"}).tables
+    assert (table.rows, [each.heading for each in table.columns if each.by_hand]) == (1, ["QOS"])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "JobID | ElapsedRaw | AllocTRES\n1|3600|gres/gpu=2\n",
+        "JobID|ElapsedRaw|AllocTRES\n|s|\n---|---|---\n1|3600|gres/gpu=2\nTotal|3600|\n",
+        "JobID ElapsedRaw  AllocTRES\n----- ---------- ----------\n    1       3600 gres/gpu=2\n".replace(
+            " ", "\u00a0"
+        ),
+    ],
+)
+def test_sacct_that_was_pasted_or_tidied_by_hand(tmp_path, text):
+    result = ridgeline.cluster(write(tmp_path, text))
+    assert (result.jobs, result.accelerator_hours) == (1, 2)
+
+
+@pytest.mark.parametrize("separator", ",;|")
+def test_a_list_of_nodes_that_a_spreadsheet_saved(tmp_path, separator):
+    text = '"NODELIST"|"PARTITION"|"GRES"\n"g[1,3]"|"gpu"|"gpu:h100:4(S:0,1)"\n'.replace("|", separator)
+    assert ridgeline.cluster(write(tmp_path, text)).accelerators == 8

@@ -84,6 +84,39 @@ def test_nodes_that_the_room_cannot_power_are_not_advised(full):
     assert {each.fits_room for each in result.remedies if each.what_if.added_nodes} == {False}
 
 
+def test_the_price_of_renting_is_kept_apart_from_that_of_nodes(full):
+    result = ridgeline.cluster(full, on="h100", rent_after="1h", **SIZE)
+    (rent,) = [each for each in result.remedies if each.asked]
+    first, second = result.verdict.split(". ", 1)
+    assert first.startswith("Renting after 1 h would cut") and "node" not in first
+    assert second.startswith("Buying instead would take")
+    node_usd = 4 * 8760 * result.costs[0].owned_usd_per_hour
+    assert rent.like_nodes_usd_per_year == pytest.approx(round(rent.like_nodes) * node_usd)
+
+
+def test_the_team_that_pays_for_a_policy_is_named(tmp_path):
+    """Each day one team queues two long jobs on the one node, just before the other queues three short ones."""
+    jobs = []
+    for day_s in range(0, 30 * DAY, DAY):
+        jobs += [job(day_s, day_s + 2 * HOUR * turn, 2 * HOUR, 4) for turn in range(2)]
+        jobs += [job(day_s + 1, day_s + 4 * HOUR + 1200 * turn, 1200, 4, Account="speech") for turn in range(3)]
+    result = ridgeline.cluster(sacct(tmp_path, jobs), nodes=1, per_node=4, scheduler="fifo", policy="fair-share")
+    (worse,) = [each.worse_off for each in result.remedies if each.asked]
+    assert (worse.mean_wait_today_s, worse.mean_wait_s) == pytest.approx((HOUR, 1.5 * HOUR), 0.03)
+    assert "But the jobs of vision would wait" in result.verdict
+
+
+def test_new_nodes_are_out_of_service_with_the_others(tmp_path):
+    """The cluster is down every fifth day, and otherwise has room for every job."""
+    jobs = [
+        job(time_s, max(time_s, (time_s // DAY + 1) * DAY * (time_s // DAY % 5 == 2)), 60)
+        for time_s in range(0, 20 * DAY, 2 * HOUR)
+    ]
+    result = ridgeline.cluster(sacct(tmp_path, jobs), on="h100", **SIZE)
+    assert all(each.wait_change > -0.01 for each in result.remedies if each.what_if.added_nodes)
+    assert result.trust.full_service_change == -1 and "out of service" in result.verdict
+
+
 def test_a_quiet_cluster_is_told_to_buy_nothing(tmp_path):
     result = ridgeline.cluster(sacct(tmp_path, history([(1, 1)], HOUR)), **SIZE)
     assert result.decision == "no-queue" and "With 2 fewer nodes" in result.verdict

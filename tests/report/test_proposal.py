@@ -160,3 +160,10 @@ def test_a_wait_for_the_site_counts_against_the_deadline_in_every_sentence(tmp_p
     assert result.decision.deadline.slow_end_s == pytest.approx((expected_s - slow_s) / 2)
     assert "the slow end of the range is" in words(page)
     assert "The whole range is within" not in words(page)
+
+
+def test_what_was_read_from_a_table_is_shown(tmp_path, full):
+    (tmp_path / "offers.csv").write_text("gpu,num_gpus,price\nh100-sxm,8,24\n", encoding="utf-8")
+    _, page = proposed(tmp_path, TRAINING | {"cost": {"prices": "offers.csv"}})
+    assert "What was read from your tables offers.csv: read gpu as accelerator" in words(page)
+    assert "What was read" not in words(full[1])

@@ -16,6 +16,7 @@ from ridgeline._base.units import MIB
 JsonObject = dict[str, Any]  # as parsed from a file, and not yet checked
 
 DATA = Path(__file__).parent.parent / "_data"
+_BLOCK_CHARACTERS = 2**16
 _PASTED = str.maketrans("\u00a0\u202f\u2009\u201c\u201d\u201e\u2018\u2019", '   """\'\'', "\u200b\ufeff\x1a")
 _STRING_OR_PASTED = re.compile(
     r"""(?P<string>"{3}(?s:.*?)"{3}|'{3}(?s:.*?)'{3}|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')"""
@@ -41,6 +42,14 @@ def _decode_any(content: bytes) -> str:
     # "Zürich" in UTF-8 as "ZÃ¼rich", and chardet takes a log in colour for binary.
     encodings = [json.detect_encoding(content), "cp1252", "latin-1"]
     return UnicodeDammit(content, user_encodings=encodings).unicode_markup or ""
+
+
+def line_blocks(text: str, start: int = 0) -> Iterator[str]:
+    """Whole lines, a few at a time: StringIO keeps four bytes a character, and a list of lines or cells far more."""
+    while start < len(text):
+        end = text.find("\n", start + _BLOCK_CHARACTERS) + 1 or len(text)
+        yield text[start:end]
+        start = end
 
 
 def read_text(path: Path, limit_bytes: int = limits.SETTINGS_FILE_BYTES, option: str | None = None) -> str:

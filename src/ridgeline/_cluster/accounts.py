@@ -97,7 +97,7 @@ def group_accounts(jobs: AccountingLog, usd: Array, by: Labels, *, ranked: bool 
             accelerator_hours=float(own.sum()),
             share=_share(own.sum(), total),
             usd=known(usd[rows].sum()),
-            jobs=len(np.unique(jobs.job.codes[rows])),
+            jobs=jobs.job[rows].distinct(),
             unfinished_share=_share(own[unfinished[rows]].sum(), own[has_state[rows]].sum()),
             wait_s=WaitSummary.of(wait_s[rows]),
         )

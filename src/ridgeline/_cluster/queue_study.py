@@ -1,6 +1,6 @@
 """Everything that takes a replay: those asked for, the check against the past, and the remedies."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import product
 
@@ -11,7 +11,7 @@ from ridgeline._base.arrays import Array
 from ridgeline._base.errors import InputError
 from ridgeline._base.units import DAY_S, HOUR_S
 from ridgeline._cluster.causes import WaitCause, wait_causes_s
-from ridgeline._cluster.demand import QueueDemand, build_demand, fits, grown
+from ridgeline._cluster.demand import QueueDemand, build_demand, fits, grown, sharers
 from ridgeline._cluster.inference import DailyCapacity, daily_capacity, infer_caps
 from ridgeline._cluster.pools import NodePool, PoolMap
 from ridgeline._cluster.pricing import ClusterPrices, RoomLeft
@@ -176,7 +176,12 @@ def _grown(demand: QueueDemand, flags: ClusterFlags) -> QueueDemand:
 
 
 def _weigh_remedies(
-    study: QueueStudy, replayer: Replayer, prices: ClusterPrices, flags: ClusterFlags, search: bool
+    study: QueueStudy,
+    replayer: Replayer,
+    prices: ClusterPrices,
+    flags: ClusterFlags,
+    teams: Sequence[str],
+    search: bool,
 ) -> None:
     trust, scenery = study.trust, replayer.scenery
     assert trust
@@ -184,7 +189,7 @@ def _weigh_remedies(
         replayer = Replayer(_grown(replayer.demand, flags), scenery)
     costs = [prices.costs.get(pool.gpu_type or "") for pool in scenery.pools]
     rents = np.array([cost and cost.rent_usd_per_hour for cost in costs], float)
-    trying = RemedySearch(replayer, trust.plausible, costs[scenery.busiest], rents, study.room)
+    trying = RemedySearch(replayer, trust.plausible, costs[scenery.busiest], rents, study.room, teams)
     asked = _asked(flags) if flags.asks_what_if else []
     trials = trial_changes(replayer, trust.plausible, trying.today) if search else []
     fitting = study.room.accelerators // trying.per_node if study.room else 0
@@ -245,5 +250,7 @@ def study_queue(
         and recent.span_s >= SHORTEST_SPAN_S
         and study.trust.simulated_wait_s.mean is not None
     ):
-        _weigh_remedies(study, replayer, prices, flags, search=not (is_sampled and flags.asks_what_if))
+        _weigh_remedies(
+            study, replayer, prices, flags, sharers(jobs).names, search=not (is_sampled and flags.asks_what_if)
+        )
     return study

@@ -22,12 +22,25 @@ from ridgeline._site.rent import rent_usd
 WORTHWHILE_CHANGE = -0.1  # of the mean wait, at the poor end of its range
 _SIZE_STEPS = (-0.1, -0.05, 0.05, 0.1, 0.2, 0.4)  # of the busiest pool
 _SIZE_STEPS_WHEN_QUIET = (-0.4, -0.3, -0.2, -0.1, 0.1)
+_RENT_PERCENTILES = (90, 98)  # of today's waits, after which renting is tried
 _TELLING_SHARE = 0.2  # of the waiting. A half of the log with less says little about a change
 _LARGE_PERCENTILE = 90
+NOTABLE_RISE = 0.25  # in the mean wait of some jobs
+_FEWEST_JOBS_OF_A_TEAM = 20  # for its mean wait to tell
 _ASK_OF_USERS = ("preempt", "honest-limits")  # to checkpoint, or to know their run times
 _USERS_EFFORT = 0.1  # of the mean wait: how much more such a change must save, to rank above a setting
 
 ClusterDecision = Literal["schedule", "buy", "rent", "borrow", "no-queue", "no-remedy", "unknown"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class WorseOff:
+    """The team whose mean wait a change raises most; or the user, in a log with no teams."""
+
+    name: str
+    jobs: int
+    mean_wait_today_s: float
+    mean_wait_s: float
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,13 +54,14 @@ class QueueRemedy:
     wait_change_range: tuple[float, float]
     p90_change: float | None
     large_jobs_change: float | None  # in the mean wait of the largest tenth
+    worse_off: WorseOff | None
     saved_job_hours_per_year: float
     usd_per_year: float | None
     capital_usd: float | None
     saved_job_hours_per_usd: float | None
     like_nodes: float | None = None  # the added nodes that would save as much
     like_nodes_at_least: bool = False  # it saves more than the most that were tried
-    like_nodes_usd_per_year: float | None = None
+    like_nodes_usd_per_year: float | None = None  # for the nearest whole number of them
     rented_accelerator_hours_per_year: float
     preemptions: int
     too_large_jobs: int
@@ -115,13 +129,17 @@ def trial_changes(replayer: Replayer, models: Sequence[QueueModel], today: Repla
         "honest-limits": bool((jobs.limit_s > 2 * jobs.run_s).any()),
         "one-pool": len(scenery.alike) < len(scenery.pools),
     }
-    hours = dict.fromkeys([1, max(1, round((waits.p90 or 0.0) / HOUR_S))])
+    tail_s = np.nanpercentile(today.wait_s[demand.scored], _RENT_PERCENTILES)
+    hours = dict.fromkeys([1, *(max(1, round(wait_s / HOUR_S)) for wait_s in tail_s.tolist())])
     renting = [WhatIf(rent_after_s=HOUR_S * each) for each in hours]
     return [*(WhatIf(policy=policy) for policy, can in applies.items() if can), *sizes, *renting]
 
 
 class RemedySearch:
-    """`cost` and `room` are for the busiest pool, and `rents` has each pool's price for an hour, or NaN."""
+    """`cost` and `room` are for the busiest pool, and `rents` has each pool's price for an hour, or NaN.
+
+    `teams` has the name of each team of the demand.
+    """
 
     def __init__(
         self,
@@ -130,7 +148,9 @@ class RemedySearch:
         cost: AcceleratorCost | None,
         rents: Array,
         room: RoomLeft | None,
+        teams: Sequence[str],
     ) -> None:
+        self.teams = teams
         self.replayer, self.models, self.cost, self.rents, self.room = replayer, models, cost, rents, room
         self.demand: QueueDemand = replayer.demand
         self.per_node = replayer.scenery.pools[replayer.scenery.busiest].per_node
@@ -201,6 +221,25 @@ class RemedySearch:
                     changes.append((after_s - before_s) / max(before_s, 1.0))
         return changes
 
+    def _worse_off(self, after: Replayed, rows: Mask) -> WorseOff | None:
+        """A fall in the mean over all jobs can hide a team that pays for it."""
+        team = self.demand.jobs.team[rows]
+        jobs = np.bincount(team, minlength=1)
+        before_s, after_s = (
+            np.bincount(team, each.wait_s[rows], 1) / np.maximum(jobs, 1) for each in (self.today, after)
+        )
+        rise_s = after_s - before_s
+        notable = (jobs >= _FEWEST_JOBS_OF_A_TEAM) & (rise_s >= np.maximum(NOTABLE_RISE * before_s, NEGLIGIBLE_WAIT_S))
+        if not notable.any() or np.count_nonzero(jobs) < 2:
+            return None
+        worst = int((rise_s * notable).argmax())
+        return WorseOff(
+            name=self.teams[worst] or "unknown",
+            jobs=int(jobs[worst]),
+            mean_wait_today_s=float(before_s[worst]),
+            mean_wait_s=float(after_s[worst]),
+        )
+
     def remedy(self, change: WhatIf, asked: bool) -> QueueRemedy:
         demand, before, after, changes = self.demand, self.today, self.outcomes[change][0], self._changes(change)
         both, years = demand.scored & ~np.isnan(before.wait_s + after.wait_s), max(demand.span_s, 1.0) / YEAR_S
@@ -222,6 +261,7 @@ class RemedySearch:
             wait_change_range=(min(changes), max(changes)),
             p90_change=_change(WaitSummary.of(before.wait_s[both]).p90, waits.p90),
             large_jobs_change=_change(_mean_s(before.wait_s, large), _mean_s(after.wait_s, large)),
+            worse_off=self._worse_off(after, both),
             saved_job_hours_per_year=saved_hours,
             usd_per_year=usd,
             capital_usd=0.0 if not bought else each_usd and bought * each_usd,
@@ -240,7 +280,7 @@ class RemedySearch:
             remedy,
             like_nodes=nodes,
             like_nodes_at_least=like is None,
-            like_nodes_usd_per_year=self._nodes_usd_per_year(nodes),
+            like_nodes_usd_per_year=self._nodes_usd_per_year(round(nodes)),
         )
 
 

@@ -87,6 +87,8 @@ class Scenery:
         sizes, outages = self._capacity(places, model)
         per_node, service_nodes = self.pools[self.busiest].per_node, 0
         if self.busiest in places:
+            scale = 1 + change.added_nodes / len(sizes)  # new nodes are out of service as often as the others
+            outages = tuple((start_s, round(count * scale)) for start_s, count in outages)
             sizes, service_nodes = resized(sizes, change.added_nodes, per_node), change.service_nodes
         scheduler = change.policy if change.policy in _ORDERS else model.scheduler
         caps = self._caps(places, model, change.policy)

@@ -201,8 +201,8 @@ def study_cluster(accounting: Accounting, prices: ClusterPrices, flags: ClusterF
     is_counted = accounting.logs > 0 and _is_counted(log, records)
     gpus_unknown = "AllocTRES" in records.missing_columns or (records.unknown_accelerators > 0 and not len(held))
     return ClusterStudy(
-        jobs=len(np.unique(log.job.codes)),
-        accelerator_jobs=None if gpus_unknown else len(np.unique(held.job.codes)),
+        jobs=log.job.distinct(),
+        accelerator_jobs=None if gpus_unknown else held.job.distinct(),
         accelerator_hours=float(held.accelerator_s.sum() / HOUR_S) if is_counted else None,
         wait_s=WaitSummary.of(held.start_s - held.submit_s),
         period_s=period_s,

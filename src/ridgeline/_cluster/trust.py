@@ -1,7 +1,7 @@
 """Replays the log as it ran under each plausible model, and measures how far each is from the waits that were seen."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import Literal
 
@@ -56,6 +56,7 @@ class ReplayTrust:
     period: Period
     periods: list[PeriodWaits]
     models: list[ModelFit]
+    full_service_change: float | None  # in the best model's mean wait, were no node ever out of service
 
     @property
     def plausible(self) -> list[QueueModel]:
@@ -108,7 +109,10 @@ def fit_models(replayer: Replayer, schedulers: Sequence[str]) -> ReplayTrust:
     # Each scheduler's best comes before a second of any, so that the range does not rest on one.
     firsts = {model.scheduler: model for model in reversed(near)}.values()
     plausible = sorted(near, key=lambda model: model not in firsts)[:_MOST_PLAUSIBLE]
+    means_s = {model: WaitSummary.of(waits_s[model][demand.scored]).mean for model in models}
+    best_s, in_service_s = means_s[best], means_s[replace(best, daily_capacity=False)]
     return ReplayTrust(
+        full_service_change=(in_service_s or 0.0) / best_s - 1 if best.daily_capacity and best_s else None,
         jobs=int(demand.scored.sum()),
         start_s=demand.origin_s,
         span_s=demand.span_s,
@@ -122,7 +126,7 @@ def fit_models(replayer: Replayer, schedulers: Sequence[str]) -> ReplayTrust:
         models=[
             ModelFit(
                 model=model,
-                mean_wait_s=WaitSummary.of(waits_s[model][demand.scored]).mean,
+                mean_wait_s=means_s[model],
                 error=errors[model],
                 plausible=model in plausible,
             )

@@ -18,6 +18,7 @@ from ridgeline._evidence.accounting.commands import SACCT_COMMAND, SACCT_FIELDS,
 NODES, PER_NODE, JOBS = 8, 4, 30
 SECONDS_A_MINUTE = 8  # Slurm's limits are whole minutes, so a job sleeps for a small part of its limit
 _DEADLINE_S = 600
+_SACCT = "sacct -a -S now-1days"  # by default it starts at midnight, which the jobs may straddle
 _MUNGE_FILES = {"socket": "socket", "key-file": "key", "pid-file": "pid", "seed-file": "seed"}
 NAMESPACES = ["unshare", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"]
 
@@ -71,6 +72,9 @@ SlurmdParameters=config_overrides
 ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
 MpiDefault=none
+MessageTimeout=90
+BatchStartTimeout=600
+SlurmdTimeout=0
 MailProg=/bin/true
 SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU
@@ -105,15 +109,19 @@ def boot(folder):
 
 
 def submit():
-    """Every job asks for whole nodes or half of one, so that a gang can be blocked while small jobs pass it."""
+    """Every job asks for whole nodes or half of one, so that a gang can be blocked while small jobs pass it.
+
+    They are held until all are in, so that the queue is the same however slowly they are submitted.
+    """
     draw = random.Random(1)
     for number in range(JOBS):
         nodes, per_node = draw.choice([(1, 2), (1, 2), (1, 4), (1, 4), (1, 4), (2, 4), (2, 4), (6, 4)])
         limit_min = draw.choice([1, 1, 2, 3])
         script = f"sleep {SECONDS_A_MINUTE * limit_min}; exit {int(number == 7)}"
         name = "'a|b'" if number == 3 else "job"
-        shell(f"sbatch -J {name} -o /dev/null -N {nodes} --gres=gpu:{per_node} -t {limit_min} --wrap '{script}'")
-    wait_until("sacct -a -X -n -o State", lambda output: output.count("ED") == JOBS)
+        shell(f"sbatch -H -J {name} -o /dev/null -N {nodes} --gres=gpu:{per_node} -t {limit_min} --wrap '{script}'")
+    shell(f"scontrol release {','.join(shell('squeue -h -S i -o %i').split())}")
+    wait_until(f"{_SACCT} -X -n -o End", lambda output: sum(end[0].isdigit() for end in output.split()) == JOBS)
 
 
 def main(folder):
@@ -125,10 +133,10 @@ def main(folder):
     shell(SACCT_COMMAND)
     shell(SINFO_COMMAND)
     wide = ",".join(f"{name}%90" if "TRES" in name else f"{name}%24" for name in SACCT_FIELDS.split(","))
-    shell(f"TZ=UTC sacct -a -D -o {wide} > fixed.txt")
-    shell(f"TZ=UTC sacct -a -D -p -o JobName,{SACCT_FIELDS} > named.psv")
-    shell("sacct -a -o JobID,Submit,Start,Elapsed,AllocTRES > narrow.txt")
-    shell("sacct -a --json > jobs.json")
+    shell(f"TZ=UTC {_SACCT} -D -o {wide} > fixed.txt")
+    shell(f"TZ=UTC {_SACCT} -D -p -o JobName,{SACCT_FIELDS} > named.psv")
+    shell(f"{_SACCT} -o JobID,Submit,Start,Elapsed,AllocTRES > narrow.txt")
+    shell(f"{_SACCT} --json > jobs.json")
     shell("scontrol show node > scontrol.txt && sinfo --json > sinfo.json")
 
 

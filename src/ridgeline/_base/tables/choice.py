@@ -5,6 +5,7 @@ import re
 import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 import numpy as np
 
@@ -169,8 +170,29 @@ def _unread_beside_defaults(head: TableHead, reading: TableReading) -> Iterator[
     )
 
 
+@lru_cache(maxsize=1024)  # a job has thousands of monitors' logs, with one header
+def _mistyped(heading: str, absent: tuple[str, ...]) -> str | None:
+    """The absent name that is one letter away. A tool's own fields differ by more, or by a number."""
+    key = spelled(heading.partition(" [")[0][:60])
+    for name in absent:
+        short, long = sorted((key, spelled(name.partition(" [")[0])), key=len)
+        if len(short) > 2 and any(
+            long[:at] + long[at + 1 :] == short and long[at].isalpha() for at in range(len(long))
+        ):
+            return name
+    return None
+
+
+def _near_misses(head: TableHead, reading: TableReading) -> Iterator[str]:
+    absent = tuple(name for name in head.matcher.columns if name not in head.header.candidates)
+    for heading in reading.unread[:200]:
+        if name := _mistyped(heading, absent):
+            yield f"{head.source}: did not read {heading}. If it is {name}, head it so."
+
+
 def doubts(head: TableHead, chosen: Mapping[str, Chosen], reading: TableReading) -> Iterator[str]:
     yield from _unread_beside_defaults(head, reading)
+    yield from _near_misses(head, reading) if head.matcher.exact else ()
     headings = head.header.cells
     for name, each in chosen.items():
         if not each.places:

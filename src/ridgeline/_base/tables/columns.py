@@ -14,7 +14,8 @@ _LONGEST_HEADING = 200
 _BRACKETED = re.compile(r"[\[(]([^\[(]*)[\])]\s*$")
 _REMARK = re.compile(r"|count|total|number|name|type|mean|avg|average")
 _ENDS_IN_S = re.compile(r"(?:[\W_][sS]|[a-z]S)\W*$")  # `steps` and `ts` are not in seconds
-_ENDS_IN_MINIMUM = re.compile(r"(?<!per)[\s_.-]min$", re.IGNORECASE)
+_WORD_START = re.compile(r"(?<=[\W_])|(?=[\W_])|(?<=[a-z])(?=[A-Z])")
+_ENDS_IN_MINIMUM = re.compile(r"(?<!per)[\s_.-]min(?:[\W_]+s\W*)?$", re.IGNORECASE)
 # What follows a group's name, as in usage.prompt_tokens and train/step_time; but TFLOPs/GPU names no GPU.
 _GROUP_END = re.compile(r"\.|/(?!\s*(?:gpus?|accelerators?|devices?|chips?|nodes?|batch)\W*$)", re.IGNORECASE)
 
@@ -55,14 +56,23 @@ def unknown_column(name: str, known: Iterable[str]) -> InputError:
     return InputError(f"{name!r} is no column that is read. Write NAME=HEADING. {suggest(name, known)}", "column")
 
 
-def _endings(text: str, measure: Measure) -> Iterator[tuple[str, str]]:
-    """Each way to split a heading into a stem and a unit, the longest unit first."""
+def _endings(text: str, measure: Measure, *, glued: bool = True) -> Iterator[tuple[str, str]]:
+    """Each way to split a heading into a stem and a unit, the longest unit first.
+
+    A unit is whole words, or with `glued` the end of the last one: duration_s is not in ns.
+    """
     key = spelled(text)
-    for cut in range(len(key)):
-        stem, unit = key[:cut], key[cut:]
-        if unit not in measure.scales or (unit == "s" and not _ENDS_IN_S.search(text)):
+    splits = [(key[:cut], key[cut:]) for cut in range(len(key)) if key[cut:] in measure.scales]
+    if not splits:
+        return
+    tails = {key} | {spelled(text[start.end() :]) for start in _WORD_START.finditer(text)} - {""}
+    last_word = min(tails, key=len)
+    for stem, unit in splits:
+        if unit not in tails and not (glued and len(unit) < len(last_word)):
             continue
-        if unit != "min" or not _ENDS_IN_MINIMUM.search(text):
+        if unit == "s" and not _ENDS_IN_S.search(text):
+            continue
+        if not (unit in ("min", "mins") and _ENDS_IN_MINIMUM.search(text)):
             yield stem, unit
 
 
@@ -71,7 +81,8 @@ class _Spellings:
 
     def __init__(self, name: str, column: Column) -> None:
         self.name, self.measure = name, column.measure
-        own_stems = [stem for stem, _ in _endings(name, column.measure) if stem] if column.measure else []
+        endings = _endings(name, column.measure, glued=False) if column.measure else ()
+        own_stems = [stem for stem, _ in endings if stem]
         ranks = [(VAGUE, column.vague), *reversed(list(enumerate(column.likely, 1))), (0, column.headings)]
         self.ranks = {spelled(heading): rank for rank, headings in ranks for heading in headings}
         self.stem_ranks = self.ranks | dict.fromkeys(own_stems or [spelled(name)], 0)
@@ -146,9 +157,8 @@ class Matcher:
 
     def _unit(self, name: str, heading: str) -> str:
         """That of an unknown heading counts only as a word of its own."""
-        measure, words = self.columns[name].measure, re.split(r"[\s_.(\[]+|(?<=[a-z])(?=[A-Z][a-z]+$)", heading)
-        endings = {spelled(" ".join(words[start:])) for start in range(len(words))}
-        return next((unit for _, unit in _endings(heading, measure) if unit in endings), "") if measure else ""
+        measure = self.columns[name].measure
+        return next((unit for _, unit in _endings(heading, measure, glued=False)), "") if measure else ""
 
 
 def divide_choices(chosen: ColumnChoices, columns: Columns) -> tuple[ColumnChoices, ColumnChoices]:

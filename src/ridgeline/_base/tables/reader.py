@@ -12,7 +12,7 @@ import numpy as np
 
 from ridgeline._base import limits, show
 from ridgeline._base.errors import InputError
-from ridgeline._base.files import read_text
+from ridgeline._base.files import line_blocks, read_text
 from ridgeline._base.option_table import ColumnChoices
 from ridgeline._base.tables.cells import TEXT, Cells
 from ridgeline._base.tables.choice import TableHead
@@ -21,9 +21,8 @@ from ridgeline._base.tables.header import Header, find_header, split_rows
 from ridgeline._base.tables.measures import spelled
 from ridgeline._base.tables.table import InputTable, build_table
 
-_BLOCK_CHARACTERS = 2**16
 _BLOCK_ROWS = 512  # few enough that the rows die before the garbage collector looks at them
-_TOTALS = ("total", "totals", "grandtotal", "sum", "average")
+TOTALS = ("total", "totals", "grandtotal", "sum", "average")
 _OTHER_FORMATS = {"PK\x03\x04": "a spreadsheet or zip file", "PAR1": "a Parquet file", "\x1f": "compressed"}
 
 
@@ -77,14 +76,6 @@ def read_body(text: str, head: TableHead, recorded: bool = False) -> InputTable:
     return build_table(head, cells, np.concatenate(body.lines), body.warnings())
 
 
-def _blocks(text: str, start: int) -> Iterator[str]:
-    """Whole lines, a few at a time: StringIO keeps four bytes a character, and a list of cells far more."""
-    while start < len(text):
-        end = text.find("\n", start + _BLOCK_CHARACTERS) + 1 or len(text)
-        yield text[start:end].replace("\0", "")
-        start = end
-
-
 def _column(rows: list[list[str]], place: int) -> Iterator[str]:
     return map(itemgetter(place), rows)
 
@@ -106,13 +97,13 @@ class _Body:
         return InputError(f"{self.source}, line {line}: {cause}", self.option)
 
     def read(self, text: str) -> None:
-        blocks = _blocks(text, self.header.end)
+        blocks = (block.replace("\0", "") for block in line_blocks(text, self.header.end))
         for block in blocks:
             if '"' in block:  # a cell may run on into the next block
                 self._read_rows(chain([block], blocks))
             elif not self._read_plain(block):
                 self._read_rows([block])
-        if spelled(self.last_label[:100]) in _TOTALS:
+        if spelled(self.last_label[:100]) in TOTALS:
             self.left_out["row of totals"] = [int(self.lines[-1][-1])]
             for kept in (self.lines, *self.cells.values()):
                 kept[-1] = kept[-1][:-1]

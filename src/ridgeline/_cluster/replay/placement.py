@@ -27,6 +27,7 @@ class NodeState:
         self._due_s: list[list[int]] = [[] for _ in sizes]  # by node: when each held accelerator is due back, in order
         self._ready: dict[int, _ReadyTimes] = {}
         self._changed: set[int] = set()
+        self._counts_down = tuple(range(self.largest, 0, -1))
         for node in range(len(sizes)):
             self.set_closed(node, False)
 
@@ -42,17 +43,18 @@ class NodeState:
 
     def room_outside(self, reserved: int) -> list[int]:
         """`with_at_least`, were the reserved nodes closed."""
-        room, outside = [0] * (self.largest + 1), 0
-        for count in range(self.largest, 0, -1):
-            if found := self.with_exactly[count]:
-                outside += (found ^ found & reserved).bit_count()
-            room[count] = outside
+        room, exactly, inside = self.with_at_least.copy(), self.with_exactly, 0
+        for count in self._counts_down:
+            if found := exactly[count]:
+                inside += (found & reserved).bit_count()
+            room[count] -= inside
         return room
 
     def take(self, nodes: int, per_node: int, due_s: int, reserved: int = 0) -> list[int]:
         """Best fit: the fullest nodes that have room, and of those the first. The caller knows that enough have."""
         exactly, at_least, bits, taken = self.with_exactly, self.with_at_least, self.bits, []
         free, total, dues = per_node - 1, len(bits), [due_s] * per_node
+        free_of, due_of = self.free, self._due_s
         while nodes:
             free += 1
             found = exactly[free]
@@ -66,10 +68,10 @@ class NodeState:
                 left ^= bits[node]
                 many += 1
                 taken.append(node)
-                self.free[node] = free - per_node
-                held = self._due_s[node]
-                held += dues
-                held.sort()
+                free_of[node] = free - per_node
+                held = due_of[node]
+                place = bisect_left(held, due_s)
+                held[place:place] = dues
             moved = found ^ left
             exactly[free] ^= moved
             if free > per_node:
@@ -82,16 +84,17 @@ class NodeState:
 
     def give_back(self, taken: Sequence[int], per_node: int, due_s: int) -> None:
         exactly, at_least, were_full = self.with_exactly, self.with_at_least, 0
+        free_of, due_of, closed, bits = self.free, self._due_s, self.closed, self.bits
         for node in taken:
-            held, free = self._due_s[node], self.free[node]
+            held, free = due_of[node], free_of[node]
             place = held.index(due_s)
             del held[place : place + per_node]
-            self.free[node] = free + per_node
-            if self.closed[node]:
+            free_of[node] = free + per_node
+            if closed[node]:
                 continue
-            exactly[free + per_node] |= self.bits[node]
+            exactly[free + per_node] |= bits[node]
             if free:
-                exactly[free] ^= self.bits[node]
+                exactly[free] ^= bits[node]
                 for count in range(free + 1, free + per_node + 1):
                     at_least[count] += 1
             else:

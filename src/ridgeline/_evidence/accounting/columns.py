@@ -25,22 +25,51 @@ _LIMIT_HEADINGS = ("timelimit", "walltime_limit", "requested_time", "req_walltim
 
 COLUMNS: Columns = {
     "job_id": Column(["JobID"], [["JobIDRaw", "id_job"], ["id", "job", "uid"]], label=True),
-    "user": Column(["username", "user_name"], [["user_id", "owner"]], label=True),
-    "team": Column(["Account"], [["project", "tenant", "namespace", "vc"], ["group", "department"]], label=True),
+    "user": Column(
+        ["username", "user_name"], [["user_id", "owner"]], label=True, defaulted=True, clue="user|login|submitter"
+    ),
+    "team": Column(
+        ["Account"],
+        [["project", "tenant", "namespace", "vc"], ["group", "department"]],
+        label=True,
+        defaulted=True,
+        clue="team|account|project|group",
+    ),
     "partition": Column([], [["queue", "pool", "node_pool"]], label=True),
-    "state": Column(["job_state"], [["status", "final_status", "phase"]], label=True),
+    "state": Column(
+        ["job_state"], [["status", "final_status", "phase"]], label=True, defaulted=True, clue="stat|outcome|result"
+    ),
     "exit_code": Column(label=True),
-    "submit": Column(_SUBMIT_HEADINGS, vague=["timestamp"], measure=measures.INSTANT),
+    "submit": Column(_SUBMIT_HEADINGS, vague=["timestamp"], measure=measures.INSTANT, defaulted=True),
     "eligible": Column(["eligible_time", "time_eligible"], measure=measures.INSTANT),
-    "start": Column(_START_HEADINGS, measure=measures.INSTANT),
+    "start": Column(_START_HEADINGS, measure=measures.INSTANT, defaulted=True),
     "end": Column(_END_HEADINGS, [["deletion_time"]], measure=measures.INSTANT),
     "ElapsedRaw": Column(),
-    "elapsed_s": Column(["duration", "Elapsed", "runtime"], measure=measures.SECONDS),
+    "elapsed_s": Column(
+        ["duration", "Elapsed", "runtime"], measure=measures.SECONDS, defaulted=True, unless=["ElapsedRaw", "end"]
+    ),
     "TimelimitRaw": Column(),
-    "time_limit_s": Column(_LIMIT_HEADINGS, [["limit", "activeDeadline"]], measure=measures.SECONDS),
-    "accelerators": Column(_GPU_HEADINGS, [["gpu", "req_gpus", "gpus_requested", "requested_gpus", "gpu_request"]]),
+    "time_limit_s": Column(
+        _LIMIT_HEADINGS,
+        [["limit", "activeDeadline"]],
+        measure=measures.SECONDS,
+        defaulted=True,
+        unless=["TimelimitRaw"],
+    ),
+    "accelerators": Column(
+        _GPU_HEADINGS,
+        [["gpu", "req_gpus", "gpus_requested", "requested_gpus", "gpu_request"]],
+        defaulted=True,
+        unless=["AllocTRES", "gpus_per_node"],
+    ),
     "gpus_per_node": Column(["accelerators_per_node", "gpus_per_pod", "gpus_per_worker"]),
-    "gpu_type": Column(["gpu_model", "chip_type", "accelerator_type", "gpu_product", "gpu_spec"], label=True),
+    "gpu_type": Column(
+        ["gpu_model", "chip_type", "accelerator_type", "gpu_product", "gpu_spec"],
+        label=True,
+        defaulted=True,
+        unless=["AllocTRES"],
+        clue="(gpu|card|device|accelerator).*(type|model|name|kind)|sku",
+    ),
     "nodes": Column(
         ["NNodes", "num_nodes", "node_num", "node_count"], [["AllocNodes"], ["pods", "workers"]], label=True
     ),

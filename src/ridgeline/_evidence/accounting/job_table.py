@@ -16,6 +16,8 @@ from ridgeline._evidence.accounting.log import JOB_STATES, AccountingLog, Labels
 
 _STEP = re.compile(r"\d[\d_+]*\.")
 _NAMED_STEP = re.compile(r"\d[\d_+]*\.(?:batch|extern)")
+_SHORT_CLOCK = re.compile(r"\d+:\d\d")
+_UTILIZATION = "gpu_utilization_pct"
 _STALE_AFTER_S = DAY_S  # past its limit
 _SINCE_1970_S = (6e8, 4.2e9)  # 1989 to 2103
 _LONGEST_LOG_S = 10 * YEAR_S
@@ -38,12 +40,12 @@ class JobRecords:
         self.columns |= {each.name for each in table.reading.columns}
         table = self._without_steps(table)
         if len(table):
+            self._note_short_clocks(table)
             self.parts.append(self._log(table))
 
     def _without_steps(self, table: InputTable) -> InputTable:
         ids = table.text("job_id")
-        from_slurm = table.heading("job_id").lower().startswith("jobid") or "AllocTRES" in table
-        if not (from_slurm or any(map(_NAMED_STEP.match, ids))):
+        if not (_is_from_slurm(table) or any(map(_NAMED_STEP.match, ids))):
             return table
         steps = np.array(["." in each and bool(_STEP.match(each)) for each in ids], bool)
         for name in ("user", "partition"):  # sacct leaves these empty for a step, whose dot may be cut off
@@ -100,10 +102,30 @@ class JobRecords:
             accelerators=accelerators,
             nodes=nodes,
             peak_utilization_pct=_first_known(
-                table.numbers("gpu_utilization_pct", unit="%", lenient=True),
+                self._utilization_pct(table),
                 _labels(table, "TRESUsageInMax").each(slurm.peak_utilization_pct),
             ),
         )
+
+    def _utilization_pct(self, table: InputTable) -> Array:
+        """Read as percentages, shares of 1 would make every job look unused."""
+        values = table.numbers(_UTILIZATION, unit="%", lenient=True)
+        if not (values % 1 > 0).any() or np.nanmax(values) > 1:
+            return values
+        heading = table.heading(_UTILIZATION)
+        if re.search("%|pct|percent", "".join([heading.lower(), *table.text(_UTILIZATION)])):
+            return values
+        self.warnings.append(f"{table.source}: {heading} never passes 1, so 1 is read as 100%.")
+        return 100 * values
+
+    def _note_short_clocks(self, table: InputTable) -> None:
+        """Slurm's 48:00 is 48 minutes, and other schedulers' may be 48 hours."""
+        for name in () if _is_from_slurm(table) else ("elapsed_s", "time_limit_s"):
+            if cell := next(filter(_SHORT_CLOCK.fullmatch, table.text(name)), None):
+                self.warnings.append(
+                    f"{table.source}: {table.heading(name)} has {cell}, which is read as minutes and seconds. If it is "
+                    f"hours and minutes, write {cell}:00."
+                )
 
     def _instants(self, table: InputTable) -> list[Array]:
         columns = {name: _times(table, name) for name in _INSTANTS}
@@ -122,6 +144,10 @@ class JobRecords:
                     "under ten years. If that is wrong, put the unit in the heading."
                 )
         return list(columns.values())
+
+
+def _is_from_slurm(table: InputTable) -> bool:
+    return table.heading("job_id").lower().startswith("jobid") or "AllocTRES" in table
 
 
 def _is_bare(table: InputTable, name: str, values: Array) -> bool:

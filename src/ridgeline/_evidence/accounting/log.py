@@ -59,7 +59,11 @@ class Labels:
 
     def present(self) -> list[str]:
         """The known names that some row has."""
-        return [self.names[code] for code in np.unique(self.codes) if self.names[code]]
+        return [self.names[code] for code in np.flatnonzero(np.bincount(self.codes)) if self.names[code]]
+
+    def distinct(self) -> int:
+        """How many names the rows have. Sorting is several times quicker than np.unique's hashing."""
+        return int(np.count_nonzero(np.diff(np.sort(self.codes), prepend=-1)))
 
 
 @dataclass(frozen=True, kw_only=True)

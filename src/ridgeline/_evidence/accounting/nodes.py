@@ -6,6 +6,7 @@ from typing import Any
 
 from ridgeline._base import limits
 from ridgeline._base.errors import InputError
+from ridgeline._base.tables.header import split_rows
 from ridgeline._evidence.accounting.commands import SINFO_COMMAND
 from ridgeline._evidence.accounting.log import ListedNode
 from ridgeline._evidence.accounting.slurm_json import SlurmReply
@@ -17,6 +18,8 @@ _STATE = re.compile(
 )
 _HOST = re.compile(r"[A-Za-z][\w.-]*(?:\d|\[[\d,-]+\])[\w.,\[\]-]*")
 _GRES_CELL = re.compile(r"(?m)(?:^|[\s|,])gpu:[^\s|=]*\d")
+_SAVED_HEADER = re.compile(r'([,;])"?GRES\b|\bGRES"?([,;])')  # by a spreadsheet
+_LONGEST_LINE = 100_000  # within the csv module's limit on a cell
 
 _Entry = tuple[list[str], str, Iterable[str]]  # names, their Gres, and their partitions
 
@@ -40,11 +43,18 @@ def _from_scontrol(text: str) -> Iterator[_Entry]:
         yield expand_hosts(fields["NodeName"]), fields.get("Gres", ""), fields.get("Partitions", "").split(",")
 
 
+def _cells(line: str, saved_with: str | None) -> list[str]:
+    if saved_with:
+        return [cell.strip() for cell in next(split_rows([line[:_LONGEST_LINE]], saved_with), [])]
+    return [cell.strip(' \t"') for cell in line.split("|")] if "|" in line else line.split()
+
+
 def _from_sinfo(text: str, source: str) -> Iterator[_Entry]:
     """With no header, the GPUs are the first cell that lists any: Gres comes before GresUsed."""
     places: dict[str, int] = {}
+    saved_with = (found[1] or found[2]) if (found := _SAVED_HEADER.search(text[:10_000])) else None
     for number, line in enumerate(text.splitlines(), 1):
-        cells = [cell.strip() for cell in line.split("|")] if "|" in line else line.split()
+        cells = _cells(line, saved_with)
         if "GRES" in cells:
             places = {heading: cells.index(heading) for heading in cells}
             continue

@@ -1,6 +1,7 @@
 """Reads each file by its content, and joins the logs into one."""
 
-from collections.abc import Iterable, Sequence
+import unicodedata
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
@@ -27,6 +28,7 @@ from ridgeline._evidence.accounting.sacct_text import Row, find_sacct
 from ridgeline._evidence.gunzip import ExpandedFile
 
 _BLOCK_ROWS = 50_000
+_BATCH_ROWS = 200  # few enough that the rows die before the garbage collector looks at them
 _JOB_COLUMNS = ("job_id", "submit", "start", "end", "elapsed_s", "ElapsedRaw")
 _FEWEST_COLUMNS = 3  # by which a table is known for a job log
 
@@ -94,11 +96,12 @@ class Accounting:
         places = {name: headings.index(blank.heading(name)) for name in COLUMNS if name in blank}
         self.logs += 1
         self.records.add(blank)
-        rows = iter(rows)
-        while block := list(islice(rows, _BLOCK_ROWS)):
-            cells = {name: [row[place].strip() for _, row in block] for name, place in places.items()}
-            self.records.add(replace(blank.with_text(cells), lines=np.array([line for line, _ in block], np.int32)))
+        count = 0
+        for lines, cells in _column_blocks(rows, places):
+            self.records.add(replace(blank.with_text(cells), lines=np.array(lines, np.int32)))
             self._check_size(source)
+            count += len(lines)
+        self.tables.append(replace(blank.reading, rows=count, defaulted=()))
 
     def _check_size(self, source: str) -> None:
         if sum(map(len, self.records.parts)) > limits.CLUSTER_JOBS:
@@ -117,6 +120,22 @@ class Accounting:
             of_steps = log.job.each(lambda job: peaks.get(job, np.nan))
             log = replace(log, peak_utilization_pct=np.fmax(log.peak_utilization_pct, of_steps))
         return log
+
+
+def _column_blocks(rows: Iterable[Row], places: Mapping[str, int]) -> Iterator[tuple[list[int], dict[str, list[str]]]]:
+    """The lines of a block of rows, and the cells of each column."""
+    rows = iter(rows)
+    while True:
+        lines, cells = list[int](), {name: list[str]() for name in places}
+        while len(lines) < _BLOCK_ROWS and (batch := list(islice(rows, _BATCH_ROWS))):
+            numbers, split = zip(*batch, strict=True)
+            lines += numbers
+            columns = list(zip(*split, strict=True))
+            for name, place in places.items():
+                cells[name] += map(str.strip, columns[place])
+        if not lines:
+            return
+        yield lines, cells
 
 
 def file_text(path: Path, source: str) -> str:
@@ -138,4 +157,6 @@ def file_text(path: Path, source: str) -> str:
         raise InputError(f"{source}: {pieces.damage}. Copy it again.")
     whole = bytes(content)
     del content
-    return decode(whole)
+    text = decode(whole)
+    # As pasted from a page or a Mac, one name would be two, and fixed columns would not be found.
+    return text if text.isascii() else unicodedata.normalize("NFC", text).replace("\u00a0", " ")

@@ -5,6 +5,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice, pairwise
 
+from ridgeline._base.files import line_blocks
+from ridgeline._base.tables.measures import spelled
+from ridgeline._base.tables.reader import TOTALS
+
 _FIELDS = frozenset(
     {"JobID", "JobIDRaw", "AllocTRES", "ReqTRES", "ElapsedRaw", "TimelimitRaw", "NodeList", "NNodes", "JobName"}
 )
@@ -20,19 +24,16 @@ _SHAPES = {  # of the cells that tell whether a row is split in the right places
     **dict.fromkeys(("Submit", "Start", "End"), _INSTANT),
 }
 _HEADER = re.compile(r"\s*[A-Za-z]+([^\w\"'=]+)[A-Za-z]")
+_DIGIT = re.compile(r"\d")
 _RULE = re.compile(r" *-+(?: +-+)* *")
-_SEARCHED_LINES = 100
-_BLOCK_CHARACTERS = 2**20
+_SEARCHED_LINES, _SEARCHED_CHARACTERS = 100, 2**20
 
 Row = tuple[int, list[str]]  # its line, and its cells
 
 
 def _lines(text: str) -> Iterator[str]:
-    start = 0
-    while start < len(text):
-        end = text.find("\n", start + _BLOCK_CHARACTERS) + 1 or len(text)
-        yield from text[start:end].removesuffix("\n").split("\n")
-        start = end
+    for block in line_blocks(text):
+        yield from block.removesuffix("\n").split("\n")
 
 
 @dataclass
@@ -49,7 +50,20 @@ class SacctText:
         """Outputs that were joined repeat the header."""
         body = islice(enumerate(_lines(self.text), 1), self.line, None)
         lines = ((number, line) for number, line in body if line != self.header)
-        return self._delimited(lines) if self.delimiter else self._fixed(lines)
+        return self._jobs_only(self._delimited(lines)) if self.delimiter else self._fixed(lines)
+
+    def _jobs_only(self, rows: Iterable[Row]) -> Iterator[Row]:
+        """A spreadsheet adds rules, units and totals, which would each count as a job."""
+        for number, cells in rows:
+            if cells[0][:1].isdigit() or (self._is_job(cells)):
+                yield number, cells
+            elif any(map(spelled, cells)):
+                self.broken.append(number)
+
+    def _is_job(self, cells: list[str]) -> bool:
+        """A job or a user may be named `sum`."""
+        is_total = spelled(cells[0][:100]) in TOTALS and self.headings[0] not in (*_FREE_TEXT, "User", "Account")
+        return not is_total and bool(_DIGIT.search("".join(cells)))
 
     def _fixed(self, lines: Iterable[tuple[int, str]]) -> Iterator[Row]:
         spans = list(pairwise([*self.starts, None]))
@@ -112,12 +126,12 @@ class SacctText:
 
 def find_sacct(text: str) -> SacctText | None:
     """None for any other table, and for sacct's columns saved as CSV."""
-    lines = list(islice(_lines(text[:_BLOCK_CHARACTERS]), _SEARCHED_LINES))
+    lines = list(islice(_lines(text[:_SEARCHED_CHARACTERS]), _SEARCHED_LINES))
     for number, (line, below) in enumerate(pairwise([*lines, ""]), 1):
         if _FIELDS.isdisjoint(re.findall(r"[A-Za-z]+", line[:4000])) or not (match := _HEADER.match(line)):
             continue
-        delimiter = match[1]
-        if not delimiter.strip(" "):
+        delimiter = match[1].strip(" ")
+        if not delimiter:
             words = list(re.finditer(r"\S+", line))
             if not all(word[0].rstrip("+").isalpha() for word in words):
                 continue
@@ -125,7 +139,7 @@ def find_sacct(text: str) -> SacctText | None:
             starts = [run.start() for run in re.finditer(r"-+", below)] if ruled else [word.start() for word in words]
             if len(starts) == len(words) and (ruled or "  " in line):
                 return SacctText(text, number, line, [word[0] for word in words], starts=starts)
-        elif delimiter.strip(" ") not in ",;\t" and '"' not in line:
+        elif delimiter not in ",;\t" and '"' not in line:
             headings = [heading.strip() for heading in line.split(delimiter)]
             if not _FIELDS.isdisjoint(headings):
                 return SacctText(text, number, line, headings, delimiter)

@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from dataclasses import dataclass
 from itertools import product
 
@@ -76,7 +77,7 @@ def is_mig(gpu_type: str) -> bool:
 
 
 def job_state(text: str) -> JobState:
-    word = text.lower()
+    word = unicodedata.normalize("NFKC", text).lower()
     return next((state for state, starts in _STATES.items() if word.startswith(starts)), "unknown")
 
 

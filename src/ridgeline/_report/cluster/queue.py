@@ -151,6 +151,16 @@ def meanings_section(study: ClusterStudy, flags: ClusterFlags) -> Section:
         f"{show.opening(words.POLICY_NAMES[name])} ({words.flags(WhatIf(policy=name))}): {meanings[name]}."
         for name in tried
     ]
+    if any(each.what_if.rent_after_s is not None for each in study.queue.remedies):
+        items.append(
+            "Renting (--rent-after): a job that has waited so long starts at once on rented GPUs of the same type, "
+            "paid only while it runs. Moving its data, and finding the GPUs, are not priced."
+        )
+    items += [
+        f"Who loses by {words.what_if(each.what_if)}: {words.worse_off(each.worse_off)}."
+        for each in study.queue.remedies
+        if each.worse_off
+    ]
     if study.queue.remedies:
         items.append(
             "A range spans the plausible models and the two halves of the log. Large jobs are the largest tenth, and "

@@ -2,7 +2,7 @@
 
 from ridgeline._base import show
 from ridgeline._cluster.queue_study import QueueStudy
-from ridgeline._cluster.remedies import QueueRemedy
+from ridgeline._cluster.remedies import NOTABLE_RISE, QueueRemedy
 from ridgeline._cluster.scenario import WhatIf
 from ridgeline._cluster.study import ClusterStudy
 from ridgeline._cluster.trust import NEGLIGIBLE_WAIT_S
@@ -14,7 +14,6 @@ _OPENINGS = {
     "rent": "Rent the overflow, if the wait is worth it",
     "borrow": "Borrow",
 }
-_NOTABLE_RISE = 0.25  # in the wait of the largest jobs
 
 
 def _for_a_year(usd: float | None) -> str:
@@ -24,14 +23,34 @@ def _for_a_year(usd: float | None) -> str:
 def _remedy(remedy: QueueRemedy) -> str:
     text = f"{words.what_if(remedy.what_if)} would {words.effect(remedy.wait_change_range)}"
     text += _for_a_year(remedy.usd_per_year)
-    if remedy.like_nodes is not None and (nodes := round(remedy.like_nodes)) and remedy.worthwhile:
-        text += f", {'more than' if remedy.like_nodes_at_least else 'as about'} {show.plural(nodes, 'more node')} would"
-        text += _for_a_year(remedy.like_nodes_usd_per_year)
-    if (remedy.large_jobs_change or 0) >= _NOTABLE_RISE and remedy.wait_change < 0:
+    if (remedy.large_jobs_change or 0) >= NOTABLE_RISE and remedy.wait_change < 0:
         text += f", though the largest jobs would wait {show.percent(remedy.large_jobs_change)} longer"
     if remedy.too_large_jobs:
         text += f", and {show.plural(remedy.too_large_jobs, 'job')} would no longer fit"
     return text + (", but the room cannot take them" if remedy.fits_room is False else "")
+
+
+def _consequences(remedy: QueueRemedy) -> str:
+    """Sentences of their own, so that the nodes' price is not taken for the remedy's."""
+    text = ""
+    if remedy.like_nodes is not None and (nodes := round(remedy.like_nodes)) and remedy.worthwhile:
+        count = f"{'over' if remedy.like_nodes_at_least else 'about'} {show.plural(nodes, 'more node')}"
+        usd = remedy.like_nodes_usd_per_year
+        price = f", at {'over ' * remedy.like_nodes_at_least}{show.money(usd)} a year" if usd else ""
+        text += f" Buying instead would take {count}{price}."
+    if (worse := remedy.worse_off) and remedy.wait_change < 0:
+        text += f" But {words.worse_off(worse)}."
+    return text
+
+
+def _outages(queue: QueueStudy) -> str:
+    change = queue.trust.full_service_change if queue.trust else None
+    if change is None or change > -NOTABLE_RISE:
+        return ""
+    return (
+        f" First check the days on which nodes seem to have been out of service: with all of them up, the wait would "
+        f"have been {show.percent(-change)} less."
+    )
 
 
 def _no_queue(queue: QueueStudy) -> str:
@@ -58,11 +77,11 @@ def _decision(queue: QueueStudy) -> str:
     best = queue.remedies[0]
     text = f"{_OPENINGS[str(queue.decision)]}: {_remedy(best)}"
     if best.is_free:
-        return f"{text}."
-    text += ", the most for a dollar." if best.usd_per_year else "."
+        return f"{text}.{_consequences(best)}"
+    text += f"{', the most for a dollar' if best.usd_per_year else ''}.{_consequences(best)}"
     if policy := next((each for each in queue.remedies if each.is_free and each.what_if.policy), None):
         text += f" No change of policy is sure to help much: {_remedy(policy)}."
-    return text
+    return text + _outages(queue)
 
 
 def _accounts(study: ClusterStudy) -> str:
@@ -114,7 +133,7 @@ def verdict(study: ClusterStudy, asked: bool) -> str:
     answers = [remedy for remedy in queue.remedies if remedy.asked]
     if answers:
         best = f"Of {len(answers)} what-ifs, the first by waiting saved for a dollar: " if len(answers) > 1 else ""
-        return _growth(study) + show.opening(f"{best}{_remedy(answers[0])}.") + unchecked
+        return _growth(study) + show.opening(f"{best}{_remedy(answers[0])}.") + _consequences(answers[0]) + unchecked
     if queue.decision:
         return _growth(study) + _decision(queue) + unchecked
     replayed = f" {_whole_replay(study)}" if asked and queue.replays else ""

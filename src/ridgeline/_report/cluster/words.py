@@ -4,6 +4,7 @@ from datetime import datetime, timedelta
 
 from ridgeline._base import show
 from ridgeline._base.units import HOUR_S, YEAR_S
+from ridgeline._cluster.remedies import WorseOff
 from ridgeline._cluster.scenario import QueueModel, WhatIf
 
 POLICY_NAMES = {
@@ -30,14 +31,16 @@ CAUSE_NAMES = {
 _DATED_FROM_S = 15 * YEAR_S  # a log whose times are less counts from its own start
 
 
+def _patience(wait_s: float) -> str:
+    return show.duration(wait_s) if wait_s % HOUR_S else f"{wait_s / HOUR_S:,.0f} h"
+
+
 def what_if(change: WhatIf) -> str:
     parts = [POLICY_NAMES[change.policy]] if change.policy else []
     if added := change.added_nodes:
         parts.append(show.plural(abs(added), f"{'more' if added > 0 else 'fewer'} node"))
     if change.rent_after_s is not None:
-        parts.append(
-            f"renting after {show.duration(change.rent_after_s)}" if change.rent_after_s else "renting at once"
-        )
+        parts.append(f"renting after {_patience(change.rent_after_s)}" if change.rent_after_s else "renting at once")
     if change.service_nodes:
         parts.append(f"borrowing from a service's {show.plural(change.service_nodes, 'node')}")
     return show.listing(parts) or "no change"
@@ -81,6 +84,12 @@ def effect(span: tuple[float, float]) -> str:
 
 def wait(value_s: float | None) -> str:
     return "-" if value_s is None else show.duration(round(value_s))
+
+
+def worse_off(worse: WorseOff) -> str:
+    return (
+        f"the jobs of {worse.name[:40]} would wait {wait(worse.mean_wait_s)}, up from {wait(worse.mean_wait_today_s)}"
+    )
 
 
 def wait_range(span_s: tuple[float, float]) -> str:

@@ -48,7 +48,7 @@ def _site_and_cost(plan: Plan) -> Sequence[Section | None]:
 
 
 def proposal_document(plan: Plan) -> Document:
-    run = plan.run
+    run, read = plan.run, job_report(plan).read_section()
     speed = [
         figure
         for figure in (figures.roofline(run), figures.memory(run), figures.scaling(run), figures.step(run))
@@ -57,6 +57,7 @@ def proposal_document(plan: Plan) -> Document:
     parts = [
         answer_section(plan),
         choices_section(plan),
+        _with(read, title="What was read from your tables") if read.blocks else None,
         _with(offers_section(plan), title="Every offer") if len(plan.offers) > summary.MOST_OFFERS else None,
         *job_report(plan).page_sections(),
         *_site_and_cost(plan),
