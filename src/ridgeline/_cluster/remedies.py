@@ -35,7 +35,7 @@ ClusterDecision = Literal["schedule", "buy", "rent", "borrow", "no-queue", "no-r
 
 @dataclass(frozen=True, kw_only=True)
 class WorseOff:
-    """The team whose mean wait a change raises most; or the user, in a log with no teams."""
+    """The team whose mean wait a policy raises most; or the user, in a log with no teams."""
 
     name: str
     jobs: int
@@ -221,23 +221,26 @@ class RemedySearch:
                     changes.append((after_s - before_s) / max(before_s, 1.0))
         return changes
 
-    def _worse_off(self, after: Replayed, rows: Mask) -> WorseOff | None:
-        """A fall in the mean over all jobs can hide a team that pays for it."""
+    def _worse_off(self, change: WhatIf, rows: Mask) -> WorseOff | None:
+        """A policy's fall in the mean can hide a team that pays for it. One model alone may show that by chance."""
         team = self.demand.jobs.team[rows]
-        jobs = np.bincount(team, minlength=1)
-        before_s, after_s = (
-            np.bincount(team, each.wait_s[rows], 1) / np.maximum(jobs, 1) for each in (self.today, after)
+        jobs = np.bincount(team)
+        if not change.policy or np.count_nonzero(jobs) < 2:
+            return None
+        before_s, after_s = (  # by model, then by team
+            np.array([np.bincount(team, each.wait_s[rows]) for each in self.outcomes[what_if]]) / np.maximum(jobs, 1)
+            for what_if in (WhatIf(), change)
         )
         rise_s = after_s - before_s
-        notable = (jobs >= _FEWEST_JOBS_OF_A_TEAM) & (rise_s >= np.maximum(NOTABLE_RISE * before_s, NEGLIGIBLE_WAIT_S))
-        if not notable.any() or np.count_nonzero(jobs) < 2:
+        rises = (rise_s >= np.maximum(NOTABLE_RISE * before_s, NEGLIGIBLE_WAIT_S)).all(axis=0)
+        if not (notable := rises & (jobs >= _FEWEST_JOBS_OF_A_TEAM)).any():
             return None
-        worst = int((rise_s * notable).argmax())
+        worst = int((rise_s[0] * notable).argmax())
         return WorseOff(
             name=self.teams[worst] or "unknown",
             jobs=int(jobs[worst]),
-            mean_wait_today_s=float(before_s[worst]),
-            mean_wait_s=float(after_s[worst]),
+            mean_wait_today_s=float(before_s[0, worst]),
+            mean_wait_s=float(after_s[0, worst]),
         )
 
     def remedy(self, change: WhatIf, asked: bool) -> QueueRemedy:
@@ -261,7 +264,7 @@ class RemedySearch:
             wait_change_range=(min(changes), max(changes)),
             p90_change=_change(WaitSummary.of(before.wait_s[both]).p90, waits.p90),
             large_jobs_change=_change(_mean_s(before.wait_s, large), _mean_s(after.wait_s, large)),
-            worse_off=self._worse_off(after, both),
+            worse_off=self._worse_off(change, both),
             saved_job_hours_per_year=saved_hours,
             usd_per_year=usd,
             capital_usd=0.0 if not bought else each_usd and bought * each_usd,
