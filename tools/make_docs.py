@@ -14,6 +14,7 @@ from pydantic import BaseModel
 
 from ridgeline._base import limits, show
 from ridgeline._base.option_table import SWITCH, TABLE, Option, OptionTable
+from ridgeline._base.shell import flag_of
 from ridgeline._cost.constants import declarations, default_constants
 from ridgeline._fit.record import read_record
 from ridgeline._fit.runs import BUNDLED
@@ -48,7 +49,7 @@ def _flag(name: str, entry: Option) -> str:
     if entry.positional:
         return f"`{entry.takes.metavar}`"
     negation = "[no-]" if entry.takes is SWITCH and entry.default is not False else ""
-    return f"`--{negation}{name.removesuffix('_').replace('_', '-')}`"
+    return f"`{flag_of(negation + name)}`"
 
 
 def flags() -> str:

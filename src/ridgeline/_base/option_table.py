@@ -50,7 +50,7 @@ def one_of(choices: tuple[str, ...], what: str, **aliases: str) -> ValueType:
     return ValueType("KIND", parse, choices=choices)
 
 
-def _share(value: object) -> float:
+def parse_share(value: object) -> float:
     share = units.parse(value, units.SHARE, allow_zero=True)
     if share > 1:
         raise InputError(f"{value!r} is more than 100%. Write a share such as {units.SHARE.example}.")
@@ -83,7 +83,7 @@ FILE = ValueType("FILE", suffixes=("",))
 FOLDER = ValueType("DIR", suffixes=("",))
 WHOLE = ValueType("N", units.parse_whole, units.COUNT)
 WHOLE_OR_ZERO = ValueType("N", lambda value: units.parse_whole(value, allow_zero=True), units.COUNT)
-SHARE = ValueType("SHARE", _share, units.SHARE)
+SHARE = ValueType("SHARE", parse_share, units.SHARE)
 NUMBER = quantity("N", units.COUNT)
 SIZE = quantity("SIZE", units.BYTES)
 BANDWIDTH = quantity("RATE", units.BANDWIDTH)

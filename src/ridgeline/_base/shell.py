@@ -22,7 +22,8 @@ def spelled(flags: Mapping[str, Setting | list[str]]) -> list[str]:
 
 
 def flag_of(setting: str) -> str:
-    return f"--{setting.replace('_', '-')}"
+    """A name that Python reserves, such as `for_`, ends in an underscore."""
+    return f"--{setting.removesuffix('_').replace('_', '-')}"
 
 
 def own_flags(settings: Settings) -> str:

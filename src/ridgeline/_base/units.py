@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from ridgeline._base.errors import InputError
@@ -94,6 +95,12 @@ def parse(value: object, kind: Kind, option: str | None = None, *, allow_zero: b
     if number < 0 or (number < 1e-30 and not allow_zero):
         raise refuse("must be zero or more" if allow_zero else "must be more than zero")
     return number
+
+
+def parse_signed(value: object, size: Callable[[str], float]) -> float:
+    """A change, up or down. `size` reads what follows the sign."""
+    text = str(value).strip().replace("\u2212", "-")
+    return -size(text[1:]) if text.startswith("-") else size(text)
 
 
 def parse_whole(value: object, option: str | None = None, *, allow_zero: bool = False) -> int:

@@ -7,6 +7,7 @@ from typing import TypedDict
 import typer
 
 from ridgeline._base.option_table import SWITCH, Option, ValueType, option
+from ridgeline._base.shell import flag_of
 from ridgeline._cli.answer import answer, answer_watch
 from ridgeline._spec.commands import COMMANDS
 from ridgeline._spec.shared_options import HARDWARE, MODEL
@@ -36,16 +37,16 @@ def _parameter(name: str, entry: Option) -> Parameter:
         before, comma, last = incomplete.rpartition(",")
         return [before + comma + known for known in _names(takes) if known.startswith(last)]
 
-    takes, flag = entry.takes, name.rstrip("_").replace("_", "-")
+    takes, flag = entry.takes, flag_of(name)
     style = _Style(help=entry.description, show_default=False)
     if takes is SWITCH:
-        spelling = f"--{flag}" if entry.default is False else f"--{flag}/--no-{flag}"
+        spelling = flag if entry.default is False else f"{flag}/{flag_of(f'no_{name}')}"
         declared = typer.Option(entry.default, spelling, **style)
     elif entry.positional:
         default = ... if entry.required else None
         declared = typer.Argument(default, metavar=takes.metavar, autocompletion=complete, **style)
     else:
-        declared = typer.Option(None, f"--{flag}", metavar=takes.metavar, autocompletion=complete, **style)
+        declared = typer.Option(None, flag, metavar=takes.metavar, autocompletion=complete, **style)
     annotation = bool if takes is SWITCH else list[str] if takes.many else str
     return Parameter(name, Parameter.KEYWORD_ONLY, default=declared, annotation=annotation)
 

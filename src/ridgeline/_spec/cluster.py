@@ -28,21 +28,15 @@ def _several(member: ValueType) -> ValueType:
     return member._replace(metavar=f"{member.metavar},...", parse=parse, many=True)
 
 
-def _signed(value: object, kind: units.Kind) -> float:
-    text = str(value).strip().replace("\u2212", "-")
-    size = units.parse(text.removeprefix("-"), kind, allow_zero=True)
-    return -size if text.startswith("-") else size
-
-
 def _node_change(value: object) -> int:
-    change = _signed(value, units.COUNT)
+    change = units.parse_signed(value, lambda text: units.parse(text, units.COUNT, allow_zero=True))
     if change != round(change):
         raise InputError(f"{value!r} is not a whole number of nodes. The nearest is {round(change)}.")
     return round(change)
 
 
 def _growth(value: object) -> float:
-    growth = _signed(value, units.SHARE)
+    growth = units.parse_signed(value, lambda text: units.parse(text, units.SHARE, allow_zero=True))
     if abs(growth) >= 1 and "%" not in str(value):
         raise InputError(f"{value!r} could be a factor or a percentage. Write what is added, such as 30% or 100%.")
     return growth

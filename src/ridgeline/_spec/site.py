@@ -5,7 +5,6 @@ A figure left at None takes its default, with its source, from `_data/facility.t
 
 import datetime
 from collections.abc import Iterator
-from typing import cast
 
 from ridgeline._base import option_table as takes
 from ridgeline._base import units
@@ -42,19 +41,13 @@ def _date(value: object) -> datetime.date:
         raise InputError(f"{value!r} is not a date. Write year, month and day, such as 2027-03-01.") from None
 
 
-def _trend(value: object) -> float:
-    text = str(value).strip().replace("\u2212", "-")
-    size = cast(float, SHARE.read(text.removeprefix("-")))
-    return -size if text.startswith("-") else size
-
-
 _GRAMS = takes.quantity("N", units.COUNT, allow_zero=True)
 _DISTANCE = takes.quantity("DISTANCE", units.DISTANCE, allow_zero=True)
 _WAIT = takes.TIME_OR_ZERO
 _SOME_SHARE = SHARE.within(1e-6, 1)
 _REGION = takes.ValueType("NAME", lambda value: choose(str(value), regions(), "region"))
 _PAY = one_of((*WAYS_TO_PAY, "rented"), "way to pay")
-_TREND = takes.ValueType("SHARE", _trend, units.SHARE)
+_TREND = takes.ValueType("SHARE", lambda value: units.parse_signed(value, takes.parse_share), units.SHARE)
 _SOFTWARE = _list_of(one_of(SOFTWARE_STACKS, "software stack"))
 
 
