@@ -29,7 +29,7 @@ from ridgeline._training.step import Breakdown, Step, model_flops, predict_forwa
 
 _ROUNDING_TOKENS = 256  # the longest sequence is padded, so that tensor and context ranks divide it
 _USUAL_PACKS = (4096, 8192, 16384)  # tokens for each context rank
-_TIGHT_HANDICAP = 1.05
+TIGHT_HANDICAP = 1.05
 _FSDP = ("fsdp", "fsdp2", "dtensor")
 
 
@@ -164,7 +164,7 @@ class Learner:
             host_share = self.host_bytes(colocated) / host_room_bytes(self.setup.cluster)
             return [self.take(int(np.argmin(np.maximum(share, host_share))))]
         seconds = self.seconds + self.swapping_s(colocated, self.constants.get("rl.swap_bytes_per_s"))
-        seconds = np.where(fits, seconds * np.where(self.is_tight, _TIGHT_HANDICAP, 1), np.inf)
+        seconds = np.where(fits, seconds * np.where(self.is_tight, TIGHT_HANDICAP, 1), np.inf)
         chosen = [int(np.argmin(seconds))]
         if colocated and not self.rl.job.offload:
             chosen.append(int(np.lexsort((seconds, np.where(fits, self.state_bytes, np.inf)))[0]))

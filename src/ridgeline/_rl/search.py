@@ -13,7 +13,7 @@ from ridgeline._base.rerun import reruns
 from ridgeline._cost.constants import Constants
 from ridgeline._cost.software import runtime_reserve_bytes
 from ridgeline._rl.generation import Generation, Generator
-from ridgeline._rl.learning import Learner, learners
+from ridgeline._rl.learning import TIGHT_HANDICAP, Learner, learners
 from ridgeline._rl.setup import RlSetup
 from ridgeline._rl.step import RlStep
 from ridgeline._serving.engine.profiles import find_engine
@@ -38,7 +38,8 @@ def _staleness_handicap(step: RlStep) -> float:
 
 def _standing(step: RlStep) -> tuple[bool, float]:
     if step.fits:
-        return False, float(step.step_s) * _staleness_handicap(step)
+        risk = TIGHT_HANDICAP if step.learner.is_tight else 1.0
+        return False, float(step.step_s) * _staleness_handicap(step) * risk
     return True, max(float(step.learner.memory_share), 1.0) + (not step.generation.generator.holds_the_longest)
 
 

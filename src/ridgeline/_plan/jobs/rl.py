@@ -1,7 +1,7 @@
 """A run of reinforcement learning: the best placement and layouts on a cluster, and what they ask of the chain."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import cast
 
@@ -106,10 +106,8 @@ def _memory_stage(step: RlStep) -> Stage:
     has_bytes, measure = cluster.accelerator.memory_bytes, "device memory"
     peak_bytes = float(learner.memory_share) * has_bytes
     if step.fits:
-        cache = show.gib(generator.room_bytes)
-        note = (
-            f"The trainer holds {show.gib(peak_bytes)} of {show.gib(has_bytes)}, and the engine has {cache} of cache."
-        )
+        note = f"The trainer holds {show.gib(peak_bytes)} of {show.gib(has_bytes)} at its peak. "
+        note += f"The engine generates with {show.gib(generator.room_bytes)} of cache."
     elif peak_bytes > has_bytes:
         note = f"The trainer needs {show.gib(peak_bytes)} at least, and each accelerator has {show.gib(has_bytes)}."
     elif not learner.fits(step.colocated):
@@ -140,7 +138,6 @@ def _compute_stage(step: RlStep) -> Stage:
 
 
 def _network_stage(step: RlStep) -> Stage:
-    """Of one of the trainer's updates."""
     learner = step.learner
     update, packs = learner.update, float(learner.packs)
     passes: list[tuple[Ledger, float]] = [
@@ -148,7 +145,8 @@ def _network_stage(step: RlStep) -> Stage:
         (update.traffic.of_part("layers"), packs),
         (update.traffic.of_part("step"), 1.0),
     ]
-    return network_stage(passes, float(update.breakdown_s["compute"] + update.breakdown_s["memory"]), 0.0)
+    stage = network_stage(passes, float(update.breakdown_s["compute"] + update.breakdown_s["memory"]), 0.0)
+    return replace(stage, note=f"{stage.note} These figures are for one update of the trainer.")
 
 
 def _search(workload: Workload, basis: Basis, job: RlJob, cluster: Cluster) -> RlSearch:

@@ -44,6 +44,12 @@ def _trainer(chosen: Arrangement) -> str:
     return " ".join(f"{axis}{axes[axis]}" for axis in ("tp", "cp", "pp", "dp", "ep") if axes[axis] != 1) or "one device"
 
 
+def _packing(chosen: Arrangement) -> str:
+    axes = chosen.training_layout
+    recompute = f", {axes['recompute']} recompute" if axes["recompute"] != "none" else ""
+    return f"packs of {axes['micro_batch_tokens']:,} tokens{recompute}"
+
+
 class RlReport(SteppedReport):
     @property
     def subject(self) -> str:
@@ -70,9 +76,7 @@ class RlReport(SteppedReport):
         chosen, run, rl = self.chosen, self.plan.run, self.rl.search.best.learner.rl
         if not run.fits_memory:
             return [("Nearest", f"{_pools(chosen)}; engine {_engine(chosen)}; trainer {_trainer(chosen)}")]
-        memory, axes = run.stages["memory"], chosen.training_layout
-        trainer = f"{_trainer(chosen)}, packs of {axes['micro_batch_tokens']:,} tokens"
-        trainer += f", {axes['recompute']} recompute" if axes["recompute"] != "none" else ""
+        memory, trainer = run.stages["memory"], f"{_trainer(chosen)}, {_packing(chosen)}"
         phases = ", ".join(f"{_PHASES[name]} {show.duration(s)}" for name, s in chosen.phases_s.items() if s)
         step = f"{show.duration(chosen.step_s)} for {show.plural(rl.answers, 'answer')}{self.delays()}"
         tail = f"the longest answers add {show.duration(chosen.tail_s)} to generation"
@@ -88,7 +92,8 @@ class RlReport(SteppedReport):
 
     @staticmethod
     def _better_text(better: Arrangement) -> str:
-        layout = f"{_pools(better)}; engine {_engine(better)}; trainer {_trainer(better)}"
+        layout = f"{_pools(better)}; engine {_engine(better)}; trainer {_trainer(better)}, {_packing(better)}"
+        layout += ", which leaves its memory tight" if better.memory_is_tight else ""
         return f"{show.duration(better.step_s)} a step: {layout}. --write DIR saves it"
 
     def more_facts(self) -> list[Fact]:
@@ -118,10 +123,13 @@ class RlReport(SteppedReport):
         return read_section(None, [*self.plan.tables, *([reading] if reading else [])])
 
     def sections(self) -> list[Section]:
-        others = [*map(arrangement, self.rl.search.alternatives), *([self.better] if self.better else [])]
+        marked = [
+            (arrangement(step), " (planned)" * (step is self.rl.search.best)) for step in self.rl.search.alternatives
+        ]
+        marked += [(self.better, " (better)")] if self.better else []
         rows = [
-            (_pools(each), _engine(each), _trainer(each), show.duration(each.step_s), show.percent(each.idle_share))
-            for each in others
+            (_pools(one) + mark, _engine(one), _trainer(one), show.duration(one.step_s), show.percent(one.idle_share))
+            for one, mark in marked
         ]
         table = Table(("Pools", "Engine", "Trainer", "Step", "Idle"), rows)
         return [Section("Placements", [table])] if len(rows) > 1 else []
