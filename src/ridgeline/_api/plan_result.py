@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
+from ridgeline._api.assumed import AssumedValue, assumed_values
 from ridgeline._api.result import Result
 from ridgeline._base.categories import Category
-from ridgeline._base.quantity import Quantity, Unit
 from ridgeline._base.rerun import Settings
 from ridgeline._cost.network.fabric import Fabric
 from ridgeline._plan.job import AcceleratorPool, Run, SizedBy, Violation
@@ -22,7 +22,6 @@ from ridgeline._site.power import Swing
 from ridgeline._site.requirements import Check
 from ridgeline._site.room import LiquidSaving, MethodFit
 from ridgeline._site.supply import PowerSource
-from ridgeline._spec.assumption import Assumption
 from ridgeline._spec.config_facts import ImportedConfig
 
 if TYPE_CHECKING:
@@ -168,30 +167,6 @@ class SiteOption:
     wait_s: float
     round_trip_s: float | None
     ruled_out: str | None
-
-
-@dataclass(frozen=True, kw_only=True)
-class AssumedValue:
-    what: str
-    value: str  # as people read it
-    source: str
-    key: str | None
-    amount: float | None  # in base units, if the value is a figure
-    unit: Unit | None
-    unsourced: bool
-
-
-def _assumed(entry: Assumption) -> AssumedValue:
-    figure = entry.value if isinstance(entry.value, Quantity) else None
-    return AssumedValue(
-        what=entry.what,
-        value=str(entry.value),
-        source=str(entry.source),
-        key=entry.key,
-        amount=figure.amount if figure else None,
-        unit=figure.unit if figure else None,
-        unsourced=entry.source.unsourced,
-    )
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -368,5 +343,5 @@ def plan_result(plan: Plan, describe: Callable[[], Document], written: Sequence[
         remedies=[_rerun(remedy) for remedy in plan.remedies],
         no_help=[_rerun(remedy) for remedy in plan.no_help],
         sensitivities=plan.sensitivities,
-        assumptions=[_assumed(entry) for entry in plan.assumptions],
+        assumptions=assumed_values(plan.assumptions),
     )
