@@ -78,6 +78,12 @@ def test_every_catalog_name_gives_its_own_id():
     assert {name: load_model(name).checkpoint for name in with_ids} == with_ids
 
 
+@pytest.mark.parametrize(("typed", "said"), [("llama-3.3-70b", "Llama-3.3-70B-Instruct"), ("llama-3.1-70b",) * 2])
+def test_the_verdict_names_the_weights_that_were_asked_for(typed, said):
+    result = serve(typed, tp=4, **QUICK)
+    assert str(result).startswith(f"{said} answers") and result.model == "llama-3.1-70b"
+
+
 def test_a_command_never_starts_other_weights_than_were_priced():
     assert "Llama-3.1" not in launched("llama-3.3-70b", tp=4)[1]
     words, text = launched("llama-3.3-70b", tp=4, precision="int4")

@@ -22,14 +22,15 @@ def _saving(day: ScaledDay, option: FleetOption, at: str) -> str:
     return f"{text}; at worst {reached} at {at}, against {target_phrase(worst)} of {target}"
 
 
-def _cold_start(surge: ColdStart, at: str) -> str:
+def _cold_start(surge: ColdStart, at: str, *, over_a_day: bool) -> str:
     changes = f"the first token from {show.duration(surge.ttft_before_s)} to {show.duration(surge.ttft_s)}"
     if surge.tpot_s:
         changes += f", later ones from {show.duration(surge.tpot_before_s)} to {show.duration(surge.tpot_s)}"
     room = f"; it has room for {show.percent(surge.absorbs - 1)}" if surge.absorbs > 1 + _WORTH_IT else ""
     room = "; it has room for that" if surge.absorbs >= surge.surge else room
     jump = show.percent(surge.surge - 1)
-    return f"in its {show.duration(surge.wait_s)}, a jump of {jump} takes {changes} at {at}{room}"
+    when = f" at the day's hardest minute, on {show.plural(surge.replicas, 'replica')}," if over_a_day else ""
+    return f"in its {show.duration(surge.wait_s)}, a jump of {jump}{when} takes {changes} at {at}{room}"
 
 
 def autoscaling_section(scaling: Autoscaling, sizing: Sizing, option: FleetOption) -> Section:
@@ -38,5 +39,5 @@ def autoscaling_section(scaling: Autoscaling, sizing: Sizing, option: FleetOptio
     sizes = f"{rule.min_replicas} to {rule.max_replicas} {pool}"
     facts = [("Rule", f"{sizes}, with a threshold of {rule.threshold_requests:g} running requests on each")]
     facts += [("Saving", _saving(scaling.day, option, at))] if scaling.day else []
-    facts += [("Cold start", _cold_start(scaling.surge, at))] if scaling.surge else []
+    facts += [("Cold start", _cold_start(scaling.surge, at, over_a_day=bool(scaling.day)))] if scaling.surge else []
     return Section("Autoscaling", [Facts(facts)])

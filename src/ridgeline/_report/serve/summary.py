@@ -30,6 +30,7 @@ from ridgeline._serving.sizing.cheapest import Sizing
 from ridgeline._serving.sizing.fleet_option import FleetOption
 from ridgeline._serving.sizing.judge import MARGIN, Target
 from ridgeline._serving.sizing.what_if import SizeRange
+from ridgeline._spec.models.checkpoint import asked_name
 from ridgeline._spec.prices import PriceUsed
 
 _MOST_FLEETS = 4  # in a short answer
@@ -87,7 +88,7 @@ def _range_sentence(best: FleetOption, sizes: SizeRange | None) -> str:
 
 def verdict(sizing: Sizing, used: PriceUsed | None = None) -> str:
     if not sizing.options:
-        return f"{sizing.model.name} does not fit on {show.listing(sizing.refusals, 'or')}."
+        return f"{asked_name(sizing.model)} does not fit on {show.listing(sizing.refusals, 'or')}."
     best, load = sizing.options[0], sizing.load
     if not best.meets_targets:
         return _shortfall(sizing, best)
@@ -95,10 +96,9 @@ def verdict(sizing: Sizing, used: PriceUsed | None = None) -> str:
     price = "" if best.usd_per_hour is None else f" for {show.money(best.usd_per_hour)} an hour{basis}"
     if taking_s := best.offline_s:
         total = "" if best.offline_usd is None else f", for {show.money(best.offline_usd)} in all{basis}"
-        return (
-            f"{sizing.model.name} answers {load_name(load)} in {show.duration(taking_s)} on {fleet_name(best)}{total}."
-        )
-    start = f"Serve {sizing.model.name} {'to' if load.clients else 'at'} {load_name(load)}"
+        answers = f"{asked_name(sizing.model)} answers {load_name(load)}"
+        return f"{answers} in {show.duration(taking_s)} on {fleet_name(best)}{total}."
+    start = f"Serve {asked_name(sizing.model)} {'to' if load.clients else 'at'} {load_name(load)}"
     start += " in the busiest hour" if sizing.job.daily_peak else ""
     whole = best.latency_s if sizing.job.deadline or not best.ttft_s else None
     named = ((best.ttft_s, "to the first token"), (best.tpot_s, "a token"), (whole, "for an answer"))
@@ -159,9 +159,10 @@ def _models_section(sizings: Sequence[Sizing]) -> Section:
         if best and not best.out_of_reach:
             unit_usd = best.usd_per_million_requests
             cells = [fleet_name(best), show.money(best.usd_per_hour), show.money(unit_usd), state(best)]
-        rows.append([sizing.model.name, show.count(sizing.model.parameters), *cells])
+        rows.append([asked_name(sizing.model), show.count(sizing.model.parameters), *cells])
     table = Table(["Model", "Size", "Cheapest fleet", "$/hour", "$/M req", "Result"], rows)
-    notes = [f"{each.model.name}: {verdict(each)}" for each in sizings if each.options and each.options[0].out_of_reach]
+    beyond = [each for each in sizings if each.options and each.options[0].out_of_reach]
+    notes = [f"{asked_name(each.model)}: {verdict(each)}" for each in beyond]
     quality = "Quality is not judged: a larger model is not always better."
     return Section("Models", [table, Bullets([*notes, quality])], "if-room")
 
@@ -275,7 +276,7 @@ def serve_document(answer: ServingAnswer, alerts: Sequence[str], assumptions: Se
         _range_sentence(best, answer.size_range) for best in sizing.options[:1]
     )
     if len(answer.sizings) > 1 and sizing.meets_targets:
-        headline = f"{sizing.model.name} is the largest model that meets the targets. {headline}"
+        headline = f"{asked_name(sizing.model)} is the largest model that meets the targets. {headline}"
     sections = [Section("Load", [Paragraph(traffic)])] if (traffic := _traffic(sizing)) else []
     sections.append(options_section(sizing, None if full else _MOST_FLEETS))
     sections += [_models_section(answer.sizings)] if len(answer.sizings) > 1 else []

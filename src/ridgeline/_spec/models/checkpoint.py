@@ -5,6 +5,7 @@ import tomllib
 from functools import cache
 
 from ridgeline._base.files import DATA
+from ridgeline._spec.model import Model
 from ridgeline._spec.models.catalog import catalog_configs
 
 _TUNES = ("instruct", "chat", "it")
@@ -42,3 +43,9 @@ def asked_checkpoint(typed: str, key: str) -> str | None:
 def chat_checkpoint(checkpoint: str, key: str) -> str | None:
     """The tune for chat, if `checkpoint` is the catalog's base model."""
     return _tuned(key) if checkpoint == catalog_configs().get(key, {}).get("hub") else None
+
+
+def asked_name(model: Model) -> str:
+    """The checkpoint's own name, where it only borrows the shape of a catalog model."""
+    entry, hub_id = catalog_configs().get(model.name), re.fullmatch(r"\w[\w.-]*/([\w.:-]+)", model.checkpoint or "")
+    return hub_id[1] if entry and hub_id and model.checkpoint != entry.get("hub") else model.name
