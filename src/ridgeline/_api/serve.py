@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
+from ridgeline._api.assumed import assumed_values
 from ridgeline._api.serve_config import serving_question
 from ridgeline._api.serve_deployment import deployment_of
 from ridgeline._api.serve_result import ModelSize, SizedLoad, Unfit
@@ -157,6 +158,7 @@ def serve(
         day=list(answer.day),
         frontier=list(answer.frontier),
         assumptions=assumptions,
+        assumed=assumed_values([*sizing.assumptions, *basis.assumptions]),
         load=SizedLoad(load.rate_per_s or None, load.clients, load.offline, sizing.job.daily_peak),
         tables=basis.tables,
         models=[ModelSize(each.model.name, each.model.parameters) for each in sizings],

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from ridgeline._api.assumed import assumed_values
 from ridgeline._api.serve_config import ServingQuestion
 from ridgeline._api.serve_result import ModelSize, ServeResult, SizedLoad
 from ridgeline._base import units
@@ -74,6 +75,7 @@ def serve_diffusion(arguments: Mapping[str, Any], question: ServingQuestion) -> 
         advice=answer.changes,
         xdit_flags=xdit_flags(best, answer.sampling) if best else None,
         assumptions=assumptions,
+        assumed=assumed_values([*(each for node in nodes for each in node.assumptions), *basis.assumptions]),
         alerts=alerts,
         load=SizedLoad(job.rate, None, job.offline, None),
         tables=basis.tables,

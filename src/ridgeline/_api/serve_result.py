@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from ridgeline._api.assumed import AssumedValue
 from ridgeline._api.result import Result
 from ridgeline._api.serve_deployment import ServiceConfigRead, WrittenDeployment
 from ridgeline._serving.sizing.advice import Advice
@@ -60,6 +61,7 @@ class ServeResult(Result):
     day: list[Hour]
     frontier: list[FrontierPoint]
     assumptions: list[str]
+    assumed: list[AssumedValue]  # those about the job, its hardware and its prices, with their figures
     load: SizedLoad
     tables: "list[TableReading]"  # of a price file
     models: list[ModelSize]
