@@ -1,4 +1,4 @@
-"""Why hardware cannot serve, as figures and as words."""
+"""Why no fleet serves, as figures and as words."""
 
 import json
 
@@ -30,3 +30,11 @@ def test_a_request_that_one_cache_cannot_hold_is_given_in_tokens():
 def test_an_engine_for_another_vendor_is_named():
     refusal, _ = unfit("llama-3.1-8b", on="mi300x,h100", engine="trtllm", tp=1, pp=1)
     assert (refusal["code"], refusal["engine"]) == ("engine", "trtllm")
+
+
+def test_a_target_that_only_routing_by_prefix_reaches_says_so_under_the_verdict():
+    sessions = {"rate": 2, "input_tokens": 20_000, "turns": 8, "turn_gap": "20s", "ttft": "2s", "simulate": 1000}
+    pinned = {"tp": 2, "pp": 1, "pools": "shared", "max_num_seqs": 256, "max_num_batched_tokens": 8192}
+    result = serve("qwen3-32b", on="h200", **sessions, **pinned)
+    assert result.nearest_miss and "--router prefix-aware" in result.alerts[0]
+    assert "Assumed: answers of 250 tokens" in str(result)

@@ -30,9 +30,9 @@ def rests_on_one_seller(answer: ServingAnswer) -> bool:
 
 
 def cheaper_routing(answer: ServingAnswer) -> Advice | None:
-    """It beats the verdict's fleet, so it comes straight after the verdict and not among the advice."""
+    """It beats the verdict's fleet, or meets what no fleet did, so it follows the verdict and is not in the advice."""
     routing = (each for each in answer.advice if each.action == "route-by-prefix")
-    return next(routing, None) if answer.sizing.meets_targets else None
+    return next(routing, None) if answer.sizing.meets_targets or not answer.sizing.job.replicas else None
 
 
 def _routing_sentence(option: FleetOption, routing: Advice) -> str:

@@ -298,7 +298,7 @@ def _traffic(sizing: Sizing) -> str | None:
         longest = f"prompts up to {load.longest.input_tokens:,.0f} tokens"
         assumed = not job.lengths and load.lengths == "varied"
         return f"Assumed: lengths vary like a chat log's, with {longest} (--lengths)." if assumed else None
-    return (
-        f"Assumed: prompts of {load.shape.input_tokens:,.0f} tokens and answers of {load.shape.output_tokens:,.0f}, "
-        f"{load.lengths} lengths."
-    )
+    prompts = f"prompts of {load.shape.input_tokens:,.0f} tokens"
+    answers = f"answers of {load.shape.output_tokens:,.0f}"
+    means = f"{answers} tokens" if job.input_tokens else prompts if job.output_tokens else f"{prompts} and {answers}"
+    return f"Assumed: {means}{'' if job.lengths else f', {load.lengths} lengths'}."
