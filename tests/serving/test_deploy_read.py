@@ -305,9 +305,19 @@ def test_a_recording_gives_the_load_that_its_differences_state(recording):
     assert doubled.load.requests_per_s == 20 and "prompts of 2,000 tokens" in " ".join(str(doubled).split())
 
 
+def test_a_fleet_that_was_recorded_slower_than_it_is_predicted_says_so_first(tmp_path):
+    server = MockVllm(model_name="Qwen/Qwen3-8B").serve(5)
+    pages = server.page(0) + server.serve(120, ttft_s=3, tpot_s=0.001).page(60)
+    asked = {"config": "vllm serve Qwen/Qwen3-8B", "like": saved(tmp_path, pages, name="a.prom"), "simulate": 200}
+    result = serve(**asked)
+    (slower,) = result.config.slower_when_recorded
+    assert (slower.latency, slower.recorded_s) == ("ttft", pytest.approx(3)) and "3 s to the first" in result.alerts[0]
+    assert not serve(**asked, rate=1).config.slower_when_recorded
+
+
 def test_a_recording_of_a_part_of_the_fleet_says_so(recording):
     result = serve(config="vllm serve Qwen/Qwen3-8B", on="h100", replicas=6, like=recording / "a.prom", simulate=400)
-    assert "that of 1 server, and the fleet has 6" in result.alerts[0]
+    assert "that of 1 server, and the fleet has 6" in " ".join(result.alerts[:2])
 
 
 @pytest.mark.parametrize(

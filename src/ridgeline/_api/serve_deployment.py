@@ -17,6 +17,7 @@ from ridgeline._spec.config_facts import ConfigSetting, UnpricedKey
 
 if TYPE_CHECKING:
     from ridgeline._serving.configs.faults import ConfigFault
+    from ridgeline._serving.configs.like import SlowerThanPredicted
     from ridgeline._serving.sizing.autoscaling import Autoscaling
 
 
@@ -35,6 +36,7 @@ class ServiceConfigRead:
     harmless: list[str]
     unset_variables: list[str]  # of a script, whose defaults were taken
     model_matched_by_name: bool
+    slower_when_recorded: "list[SlowerThanPredicted]"  # under the load of `like`
 
 
 @dataclass(frozen=True)
@@ -65,8 +67,20 @@ class Deployment:
         return replace(document, sections=[*self.before, *leading, *self.after, *rest])
 
 
+def _slower_when_recorded(question: ServingQuestion, sizing: Sizing) -> "list[SlowerThanPredicted]":
+    """Only where neither the load nor the file's fleet was changed by a flag."""
+    like, config, taken = question.like, question.config, set(question.from_like)
+    same_load = {"input_tokens", "output_tokens"} <= taken and taken & {"rate", "concurrency"}
+    if not (like and config and same_load) or config.overridden or len(sizing.options) != 1:
+        return []
+    from ridgeline._serving.configs.like import slower_than_predicted
+
+    return slower_than_predicted(like, sizing.options[0].ttft_range_s, sizing.options[0].tpot_range_s)
+
+
 def _add_config(deployment: Deployment, question: ServingQuestion, sizing: Sizing, *, full: bool) -> None:
     from ridgeline._report.deploy.config import config_alerts, config_section, config_warnings
+    from ridgeline._report.deploy.like import slower_alert
     from ridgeline._serving.configs.faults import config_faults
 
     assert question.config
@@ -84,7 +98,9 @@ def _add_config(deployment: Deployment, question: ServingQuestion, sizing: Sizin
         harmless=config.harmless,
         unset_variables=config.unset_variables,
         model_matched_by_name=config.named.by_name,
+        slower_when_recorded=(slower := _slower_when_recorded(question, sizing)),
     )
+    deployment.alerts += [slower_alert(slower)] if slower else []
     deployment.alerts += config_alerts(config, faults)
     deployment.warnings += config_warnings(config, rewritten=bool(question.flags.write))
     deployment.before.append(config_section(config, full=full))

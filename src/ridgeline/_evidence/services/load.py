@@ -27,6 +27,8 @@ class ObservedLoad:
     input_tokens: float  # this and the next are means over the requests
     output_tokens: float
     prefix_hit_rate: float | None  # of the prompt tokens
+    mean_ttft_s: float | None
+    mean_tpot_s: float | None
     overloaded: bool  # a queue stood, so the demand was more than was served
     warnings: tuple[str, ...]
 
@@ -56,6 +58,12 @@ def _lack(server: ServerMetrics) -> str | None:
 def _peak_per_s(server: ServerMetrics) -> float | None:
     full = (part for part in server.stretches if (part.counter("finished") or 0) >= _ENOUGH_REQUESTS)
     return largest(part.rate("finished") for part in full)
+
+
+def _over_requests(means: list[tuple[float | None, float | None]]) -> float | None:
+    """Each server's mean follows its count of requests."""
+    pairs = [(requests, mean) for requests, mean in means if requests and mean is not None]
+    return ratio(sum(requests * mean for requests, mean in pairs), sum(requests for requests, _ in pairs))
 
 
 def read_load(path: Path, option: str = "like") -> ObservedLoad:
@@ -95,6 +103,8 @@ def read_load(path: Path, option: str = "like") -> ObservedLoad:
         input_tokens=sum(prompts) / requests,
         output_tokens=sum((server.finished or 0) * (server.output_tokens or 0) for server in servers) / requests,
         prefix_hit_rate=ratio(sum(tokens * rate for tokens, rate in hits), sum(tokens for tokens, _ in hits)),
+        mean_ttft_s=_over_requests([(server.finished, server.mean_ttft_s) for server in servers]),
+        mean_tpot_s=_over_requests([(server.finished, server.mean_tpot_s) for server in servers]),
         overloaded=any(server.has_a_queue for server in servers),
         warnings=tuple(warnings),
     )

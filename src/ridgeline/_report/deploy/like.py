@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ridgeline._base import show
 from ridgeline._report.render.document import Paragraph, Section
-from ridgeline._serving.configs.like import RecordedLoad
+from ridgeline._serving.configs.like import RecordedLoad, SlowerThanPredicted
 
 _PEAKY = 1.2  # times the mean rate
 
@@ -21,6 +21,18 @@ def like_alerts(like: RecordedLoad, taken: Sequence[str], replicas: int | None) 
     if like.servers and replicas and like.servers < replicas:
         servers = show.plural(like.servers, "server")
         yield f"The rate is that of {servers}, and the fleet has {replicas}. Give the whole fleet's with --rate."
+
+
+def slower_alert(slower: Sequence[SlowerThanPredicted]) -> str:
+    names = {"ttft": "to the first token", "tpot": "a token"}
+    means = show.listing(
+        f"{show.duration(each.recorded_s)} {names[each.latency]} against {show.duration(each.slow_end_s)}"
+        for each in slower
+    )
+    return (
+        f"The recording's means are beyond the slow end of this prediction: {means}. "
+        "If this is the fleet that was recorded, trust the recording, and run `ridgeline calibrate`."
+    )
 
 
 def like_section(like: RecordedLoad, taken: Sequence[str]) -> Section:

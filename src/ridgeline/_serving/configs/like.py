@@ -29,6 +29,8 @@ class RecordedLoad:
     input_tokens: float
     output_tokens: float
     prefix_hit_rate: float | None = None
+    mean_ttft_s: float | None = None
+    mean_tpot_s: float | None = None
     servers: int | None = None
     window_s: float | None = None
     peak_requests_per_s: float | None = None
@@ -49,6 +51,26 @@ class RecordedLoad:
         return {name: value for name, value in values.items() if value is not None and name not in given}
 
 
+@dataclass(frozen=True)
+class SlowerThanPredicted:
+    """A recorded mean beyond the slow end of the prediction's range."""
+
+    latency: Literal["ttft", "tpot"]
+    recorded_s: float
+    slow_end_s: float
+
+
+def slower_than_predicted(
+    like: RecordedLoad, ttft_range_s: tuple[float, float] | None, tpot_range_s: tuple[float, float] | None
+) -> list[SlowerThanPredicted]:
+    slower = []
+    if like.mean_ttft_s and ttft_range_s and like.mean_ttft_s > ttft_range_s[1]:
+        slower.append(SlowerThanPredicted("ttft", like.mean_ttft_s, ttft_range_s[1]))
+    if like.mean_tpot_s and tpot_range_s and like.mean_tpot_s > tpot_range_s[1]:
+        slower.append(SlowerThanPredicted("tpot", like.mean_tpot_s, tpot_range_s[1]))
+    return slower
+
+
 def _of_benchmark(path: Path, log: BenchmarkLog, notes: tuple[str, ...]) -> RecordedLoad:
     run = max(log.runs, key=lambda each: each.output_tokens_per_s or 0)
     if not run.input_tokens or run.output_tokens is None or not (run.requests_per_s or run.offered_per_s):
@@ -65,6 +87,8 @@ def _of_benchmark(path: Path, log: BenchmarkLog, notes: tuple[str, ...]) -> Reco
         concurrency=run.concurrency if closed else None,
         input_tokens=run.input_tokens,
         output_tokens=run.output_tokens,
+        mean_ttft_s=run.ttft.mean_s,
+        mean_tpot_s=run.tpot.mean_s,
         runs=len(log.runs),
         rate_was_served=not closed and not run.offered_per_s,
         notes=notes,
@@ -89,6 +113,8 @@ def recorded_load(path: Path) -> RecordedLoad:
         input_tokens=seen.input_tokens,
         output_tokens=seen.output_tokens,
         prefix_hit_rate=seen.prefix_hit_rate,
+        mean_ttft_s=seen.mean_ttft_s,
+        mean_tpot_s=seen.mean_tpot_s,
         servers=seen.servers,
         window_s=seen.window_s,
         peak_requests_per_s=seen.peak_requests_per_s,
