@@ -103,6 +103,8 @@ def verdict(sizing: Sizing, used: PriceUsed | None = None) -> str:
     whole = best.latency_s if sizing.job.deadline or not best.ttft_s else None
     named = ((best.ttft_s, "to the first token"), (best.tpot_s, "a token"), (whole, "for an answer"))
     times = show.listing(f"{judged(latency)} {what}" for latency, what in named if latency)
+    if sizing.job.embed:
+        times = f"{judged(best.latency_s)} for an embedding"
     router = f" behind a {sizing.job.router} router" if load.hits_depend_on_routing and best.replicas > 1 else ""
     held = "every tier within its targets" if any(each.tenant for each in best.targets) else times
     return f"{start} on {fleet_name(best)}{router}{price}, with {held} at {percentile_name(load)}."
@@ -294,11 +296,14 @@ def _traffic(sizing: Sizing) -> str | None:
         return log_sentence(load.log.summary)
     if not any(option.engine for option in sizing.options):
         return None
-    if job.tenant or (job.input_tokens and job.output_tokens):
+    if job.tenant or (job.input_tokens and (job.output_tokens or job.embed)):
         longest = f"prompts up to {load.longest.input_tokens:,.0f} tokens"
         assumed = not job.lengths and load.lengths == "varied"
         return f"Assumed: lengths vary like a chat log's, with {longest} (--lengths)." if assumed else None
     prompts = f"prompts of {load.shape.input_tokens:,.0f} tokens"
     answers = f"answers of {load.shape.output_tokens:,.0f}"
-    means = f"{answers} tokens" if job.input_tokens else prompts if job.output_tokens else f"{prompts} and {answers}"
+    if job.input_tokens:
+        means = f"{answers} tokens"
+    else:
+        means = prompts if job.output_tokens or job.embed else f"{prompts} and {answers}"
     return f"Assumed: {means}{'' if job.lengths else f', {load.lengths} lengths'}."
