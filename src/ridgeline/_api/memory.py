@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 
+from ridgeline._api.assumed import AssumedValue, assumed_values
 from ridgeline._api.result import Result
 from ridgeline._base import limits, show, units
 from ridgeline._base.errors import InputError
@@ -44,6 +45,8 @@ class MemoryResult(Result, MemoryAnswer):
     """`accelerators` has a row for each part that was named, or else for the whole catalog."""
 
     _table: str | None = "accelerators"
+
+    assumed: list[AssumedValue]  # those about the hardware, with their figures
 
 
 def _subject(model: str | Path | float) -> Model:
@@ -187,6 +190,7 @@ def memory(
         changes=[FittingChange(flag, needed) for flag, needed in changes.items()],
         next_commands=_next_commands(needs, str(model), reference.accelerator.key),
         assumptions=_assumptions(needs, nodes),
+        assumed=assumed_values(each for node in nodes for each in node.assumptions),
         feasible=sum(holder.needed is not None for holder in holders) > len(beyond),
         warnings=_warnings(needs, question, nodes),
         _describe=partial(Document, "", []),

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
+from ridgeline._api.assumed import assumed_values
 from ridgeline._api.train_config import config_read
 from ridgeline._api.train_result import (
     ChangeThatFits,
@@ -182,6 +183,7 @@ def _result(answer: TrainingAnswer, asked: TrainFlags, written: list[Path], of_w
         scaling_limit=advice.stops_paying_at(points) if points else None,
         changes_that_fit=[ChangeThatFits(change=each.flags, option=option(each.estimate)) for each in answer.changes],
         assumptions=assumptions,
+        assumed=assumed_values([*cluster.assumptions, *setup.assumptions, *comparison.prices.assumptions]),
         shortfall=best.shortfall,
         pinned=advice.pins_of(found),
         layouts_that_fit=found.fitting,

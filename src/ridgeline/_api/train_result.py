@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ridgeline._api.assumed import AssumedValue
 from ridgeline._api.result import Result, records
 from ridgeline._api.train_config import ConfigRead
 from ridgeline._base.rerun import Settings
@@ -92,6 +93,7 @@ class TrainResult(Result, TrainingOption):
     scaling_limit: int | None
     changes_that_fit: list[ChangeThatFits]
     assumptions: list[str]
+    assumed: list[AssumedValue]  # those about the job, its hardware and its prices, with their figures
     shortfall: str | None  # accelerator-memory or host-memory, if it does not fit
     pinned: list[str]  # the layout arguments given, which `scaling` keeps only at the size asked for
     layouts_that_fit: int

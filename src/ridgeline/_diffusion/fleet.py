@@ -18,7 +18,7 @@ from ridgeline._cost.ledger import total
 from ridgeline._cost.power import idle_draw
 from ridgeline._diffusion.batch import Split
 from ridgeline._diffusion.pipelines import Pipeline, PipelineChoices, sampling_of
-from ridgeline._diffusion.queue import Served, run_queue
+from ridgeline._diffusion.queue import QueueRun, run_queue
 from ridgeline._serving.sizing.service_level import Latency
 from ridgeline._serving.traffic.requests import draw_arrivals
 from ridgeline._spec.diffusion_job import DiffusionJob
@@ -92,19 +92,21 @@ class FleetSizer:
     def _drawn(self, count: int) -> Array:
         return draw_arrivals(count, self.job.rate or 1.0, self.job.burstiness, np.random.default_rng(self.job.seed))
 
-    def _served(self, pipeline: Pipeline, replicas: int, scale: float = 1.0) -> Served:
+    def _served(self, pipeline: Pipeline, replicas: int, scale: float = 1.0) -> QueueRun:
         batch_s, job = [seconds * scale for seconds in pipeline.batch_s], self.job
         if job.offline:  # one replica's share, in rounds
             share = math.ceil(job.offline / replicas)
             full, rest = divmod(share, len(batch_s))
             end_s = full * batch_s[-1] + (batch_s[rest - 1] if rest else 0.0)
             batches = np.bincount([len(batch_s) - 1, max(rest - 1, 0)], [full, rest > 0], len(batch_s))
-            return Served(np.linspace(batch_s[min(share, len(batch_s)) - 1], end_s, 101), batches * job.offline / share)
+            return QueueRun(
+                np.linspace(batch_s[min(share, len(batch_s)) - 1], end_s, 101), batches * job.offline / share
+            )
         busy = (job.rate or 0.0) * batch_s[-1]
         count = min(_SIMULATED * math.ceil(_EACH_SIMULATED * busy / _SIMULATED), _MOST_SIMULATED)
         return run_queue(self._arrivals(count), replicas, batch_s)
 
-    def _reached_s(self, served: Served) -> float:
+    def _reached_s(self, served: QueueRun) -> float:
         return float(np.percentile(served.latency_s, 100 if self.job.offline else self.job.percentile))
 
     def _fewest(self, pipeline: Pipeline, scale: float = 1.0) -> int:
