@@ -115,6 +115,7 @@ def test_lora_adapts_attention_and_a_long_clip_is_split():
         ("wan", {"size": "wide"}, "WIDTHxHEIGHT"),
         ("qwen3-8b", {"size": 512}, "is for diffusion models"),
         ("sdxl", {}, "is a UNet, which is unsupported"),
+        ("Qwen/Qwen-Image", {}, "is another diffusion model, which is unsupported"),
         ("dlrm-v2", {}, "is a recommender, which is unsupported"),
     ],
 )
@@ -203,3 +204,9 @@ def test_serve_ranks_hardware_and_its_advice_gives_what_it_promised(cli):
 def test_serve_refuses_the_flags_of_the_other_kind(model, keys, message):
     with pytest.raises(InputError, match=message):
         ridgeline.serve(model, rate=1, **keys)
+
+
+def test_a_given_cluster_that_misses_is_shown_with_replicas_that_could_meet_the_deadline():
+    fleet = sizer("wan", size="720p", rate="30/h", deadline="5 min").fleet(None, accelerators=16)
+    assert not fleet.meets_targets
+    assert not fleet.out_of_reach

@@ -165,7 +165,8 @@ class FleetSizer:
             reached_s = self._reached_s(self._served(pipeline, working))
             if self._meets(pipeline, working):
                 return 0, counts[pipeline] * pipeline.split.accelerators if replicas else 0, reached_s
-            return 1, max((self.job.rate or 0.0) / (working * pipeline.most_per_s), self.job.max_utilization), reached_s
+            overload = max((self.job.rate or 0.0) / (working * pipeline.most_per_s), 1.0)
+            return 1, overload, pipeline.batch_s[0] > (self.job.deadline or math.inf), reached_s
 
         return (best := min(able, key=standing), counts[best]) if able else None
 

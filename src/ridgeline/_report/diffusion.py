@@ -131,11 +131,12 @@ def _verdict(answer: DiffusionAnswer) -> str:
     if not best.meets_targets:
         return f"{fleet} cannot make {load} with {name} as asked: {miss_text(best, job, sampling)}."
     within = f" in {show.duration(best.latency_s.at_percentile)}" + ("" if job.offline else f" at p{job.percentile:g}")
+    made = f"{fleet} {'make' if best.accelerators > 1 else 'makes'} {load} with {name}{within}"
     if best.usd_per_hour is None:
-        return f"{fleet} make {load} with {name}{within}, at no known price."
+        return f"{made}, at no known price."
     whole = show.money(best.offline_usd) if job.offline else f"{show.money(best.usd_per_hour)} an hour"
     each = f"{show.money(best.usd_per_request)} {one(sampling)}"
-    return f"{fleet} make {load} with {name}{within}, for {whole} {basis_phrase(answer.prices[0])}: {each}."
+    return f"{made}, for {whole} {basis_phrase(answer.prices[0])}: {each}."
 
 
 def _change_text(change: SamplingChange, sampling: Sampling) -> str:

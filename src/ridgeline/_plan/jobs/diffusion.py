@@ -37,9 +37,8 @@ def _missed(fleet: DiffusionFleet, job: DiffusionJob) -> Violation | None:
     if fleet.meets_targets:
         return None
     if fleet.out_of_reach:
-        return Violation(
-            "missed-target", f"One alone takes {show.duration(fleet.request_s)}, over the deadline of {deadline}."
-        )
+        alone = f"{show.duration(fleet.request_s)} on {show.plural(fleet.layout.accelerators, 'accelerator')}"
+        return Violation("missed-target", f"One alone takes {alone}, over the deadline of {deadline}.")
     if fleet.overloaded:
         return Violation("overloaded", f"It is overloaded above {show.number(fleet.capacity_requests_per_s)} a second.")
     if fleet.latency_s.at_percentile <= (job.deadline or fleet.latency_s.at_percentile):

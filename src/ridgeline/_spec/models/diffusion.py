@@ -23,6 +23,7 @@ _MODELLED = (
 # Workloads that people ask for, and that no cost here describes.
 _UNSUPPORTED = {
     "a UNet": r"unet|sd-?xl|stable-?diffusion-?(xl|v?[12])|sd-?[12](\.\d)?$|kandinsky|animatediff",
+    "another diffusion model": r"qwen-?image|cogvideo|pixart|ltx-?video|mochi-1|hidream|flux.?2|flux.*-(kontext|fill)",
     "a recommender": r"dlrm|dcn(-?v2)?$|deepfm|wide-?(and-)?deep|two-?tower|hstu|recommender|torchrec",
 }
 
@@ -51,7 +52,7 @@ def unsupported(name: str) -> str | None:
     if kind is None:
         return None
     return f"{name[:80]!r} is {kind}, which is unsupported: Ridgeline has no model of it." + (
-        f" {_MODELLED}" if kind == "a UNet" else ""
+        f" {_MODELLED}" if kind != "a recommender" else ""
     )
 
 
@@ -106,6 +107,8 @@ def read_diffusion(
 ) -> DiffusionModel:
     read = Config(config, f"{place or name}: ")
     if (kind := read.text("_class_name")) not in DESIGNS:
+        if kind.endswith("Pipeline"):
+            raise read.refuse("_class_name", "is a pipeline's. Give its folder, or the config.json of its transformer")
         why = unsupported(kind) or f"{kind[:80]!r} is unsupported. {_MODELLED}"
         raise read.refuse("_class_name", why)
     patch_of, design_of, others = DESIGNS[kind]
