@@ -29,6 +29,7 @@ class ApiComparison:
     api: ApiPrice
     api_usd_per_hour: float  # for this traffic
     hosting_usd_per_hour: float
+    api_is_cheaper: bool
     searched: bool  # for a break-even, which takes a load with a rate
     break_even_requests_per_s: float | None  # the least mean rate at which such a fleet pays; None if none does
     break_even_replicas: int | None
@@ -94,6 +95,7 @@ def api_comparison(sizing: Sizing, option: FleetOption, usd_per_hour: float | No
         api=api,
         api_usd_per_hour=api_usd_per_hour,
         hosting_usd_per_hour=usd_per_hour,
+        api_is_cheaper=api_usd_per_hour < usd_per_hour,
         searched=searched,
         break_even_requests_per_s=paying.accelerators * pays_at * mean_per_s if paying else None,
         break_even_replicas=paying.replicas if paying else None,

@@ -20,7 +20,6 @@ from ridgeline._report.tables import read_section
 from ridgeline._serving.sizing.cheapest import Sizing
 from ridgeline._serving.sizing.judge import Target
 from ridgeline._serving.sizing.service_level import Latency
-from ridgeline._serving.sizing.token_costs import ApiComparison
 
 _TIMES = {"ttft": "first-token time", "tpot": "per-token time", "deadline": "answer time"}
 _TERMINAL_SECTIONS = 2  # the fleet and its usual bad days; `serve` and the proposal have the rarer ones
@@ -28,10 +27,6 @@ _TERMINAL_SECTIONS = 2  # the fleet and its usual bad days; `serve` and the prop
 
 def _target_name(target: Target) -> str:
     return " ".join(filter(None, [target.tenant, {"ttft": "TTFT", "tpot": "TPOT", "deadline": "answer"}[target.name]]))
-
-
-def _api_is_cheaper(api: ApiComparison) -> bool:
-    return api.api_usd_per_hour < api.hosting_usd_per_hour
 
 
 def _tail(sizing: Sizing, target: str, what: str) -> Figure | None:
@@ -141,11 +136,11 @@ class ServingReport(JobReport):
     def money_facts(self) -> list[Fact]:
         costs, api = self.serving.token_prices(self.plan.run.money)
         facts = [("Tokens", lowered(token_costs_sentence(costs)))] if costs else []
-        return facts + ([("API", lowered(api_sentence(api)))] if api and not _api_is_cheaper(api) else [])
+        return facts + ([("API", lowered(api_sentence(api)))] if api and not api.api_is_cheaper else [])
 
     def alerts(self) -> Iterator[str]:
         sizing, (_, api) = self.serving.sizing, self.serving.token_prices(self.plan.run.money)
-        if api and _api_is_cheaper(api):
+        if api and api.api_is_cheaper:
             yield f"This fleet costs {show.money(api.hosting_usd_per_hour)} an hour. {api_sentence(api)}"
         if backed := sizing.best_backed:
             yield f"No measured run backs this fleet. The best that one does has {backed.accelerators:,} accelerators."
