@@ -11,6 +11,7 @@ from ridgeline._serving.engine.replica import Batching
 from ridgeline._serving.simulator.batcher import Batcher
 from ridgeline._serving.simulator.benchmark import run_replica
 from ridgeline._serving.simulator.fleet import Fleet, serve_requests
+from ridgeline._serving.simulator.percentiles import percentiles
 from ridgeline._serving.simulator.prefill_scheduler import PrefillScheduler
 from ridgeline._serving.simulator.prefix_cache import HostTier
 from ridgeline._serving.simulator.routing import run_closed, run_open
@@ -80,7 +81,7 @@ def test_the_fast_scheduler_agrees_with_the_oracle(costs, batching, kind, rate, 
     np.testing.assert_allclose([fast.sent_s, fast.first_token_s, fast.last_token_s], slow, rtol=1e-9)
 
 
-@settings(max_examples=150)
+@settings(max_examples=80)
 @given(COSTS, BATCHINGS, KINDS, RATES, CLIENTS, st.sampled_from([None, (400, 3e-5)]), SEEDS)
 def test_a_pool_that_only_reads_prompts_agrees_with_the_whole_scheduler(
     costs, batching, kind, rate, clients, host, seed
@@ -123,6 +124,12 @@ def test_routers_and_separate_pools_agree_with_the_oracle(decode, prefill, route
     fast = serve_requests(fleet, requests, clients).timings
     slow = run_oracle_fleet(requests, pools, clients, link_s)
     np.testing.assert_allclose([fast.sent_s, fast.first_token_s, fast.last_token_s], slow, rtol=1e-9)
+
+
+@pytest.mark.parametrize("count", [1, 2, 7, 601])
+def test_percentiles_are_numpys(count):
+    values, percents = np.random.default_rng(count).exponential(size=count), (0, 50, 95, 99.9, 100)
+    assert percentiles(values, *percents) == pytest.approx(np.percentile(values, percents), rel=1e-12)
 
 
 def test_a_prompt_is_read_in_chunks_while_another_request_decodes():

@@ -33,7 +33,7 @@ class _Table:
 
 def _knots(largest: float, *corners: float) -> Array:
     spaced = np.rint(np.geomspace(1, largest, 2 + int(_KNOTS_PER_DOUBLING * np.log2(largest))))
-    return np.unique([*spaced, *(corner for corner in corners if 1 < corner < largest)])
+    return np.array(sorted({*spaced.tolist(), *(corner for corner in corners if 1 < corner < largest)}))
 
 
 def _slopes(spent: IterationTime, queries: float, contexts: Array, window: int) -> tuple[float, float]:

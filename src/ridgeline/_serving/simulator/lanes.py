@@ -15,11 +15,17 @@ from ridgeline._serving.traffic.requests import Requests
 # Sent infinity, it serves all that it has, and ends.
 Lane: TypeAlias = Generator[float, float, None]
 OnFinish: TypeAlias = Callable[[int, float], None]  # called with a request and the time of its last token
+_LONGEST_LIST = 2**16
 
 
 def cells(column: NDArray[Any]) -> Any:
-    """Indexes as fast as a list, without an object for each request."""
+    """Indexes nearly as fast as a list, without an object for each request."""
     return memoryview(np.ascontiguousarray(column))  # type: ignore[arg-type]
+
+
+def listed(column: NDArray[Any]) -> Any:
+    """For a column that is only read: a list, which is quicker than `cells`, unless that would take much memory."""
+    return column.tolist() if len(column) <= _LONGEST_LIST else cells(column)
 
 
 class Pool:

@@ -17,12 +17,13 @@ class PrefillScheduler(Scheduler):
     def lane(self, inbox: deque[int], on_finish: OnFinish | None) -> Lane:
         costs, batching, count, cache = self.costs, self.batching, len(self.requests), self._lane_cache()
         ready_s, first_token_s, last_token_s = cells(self.ready_s), cells(self.first_token_s), cells(self.last_token_s)
-        prompt, rank, last_held = cells(self.requests.input_tokens), cells(self.rank), cells(self._last_held)
+        prompt, rank, last_held = self._prompt, cells(self.rank), cells(self._last_held)
         stated_hits, hits, host_hits = cells(self._stated_hits), cells(self.hit_tokens), cells(self.host_hit_tokens)
         max_seqs, budget = batching.max_num_seqs, batching.max_num_batched_tokens
         capacity, chunked, request_s = float(costs.kv_capacity_tokens), batching.enable_chunked_prefill, self._request_s
         mixed_table_s, half_pair_s, windowed = self._mixed_s, float(costs.pair_s) / 2, bool(costs.window_pair_s)
         host_token_s, states_hits = self.host.token_s if self.host else 0.0, self._states_hits
+        full_chunk_s = mixed_table_s[budget]
 
         waiting: list[int] = []  # a heap of ranks
         reading, position, end, room = NO_REQUEST, 0, 0, 0.0  # the prompt being read, how far, and its cache
@@ -50,7 +51,7 @@ class PrefillScheduler(Scheduler):
                 continue
 
             tokens, spent_s = 0, 0.0
-            finished = []
+            finished: list[tuple[int, float]] = []
             while tokens < budget:
                 if reading < 0:
                     if not waiting or len(finished) >= max_seqs:
@@ -115,9 +116,15 @@ class PrefillScheduler(Scheduler):
                 # Pass over the whole chunks of a long prompt, of which the last takes longest.
                 chunks = (end - position - 1) // budget
                 stop = position + chunks * budget
-                chunk_s, so_far_s = mixed_table_s[budget], pairs_s(costs, stop)
-                spent_s = chunks * chunk_s + so_far_s - pairs_s(costs, position)
-                longest_s = max(longest_s, chunk_s + so_far_s - pairs_s(costs, stop - budget))
+                if windowed:
+                    spent_s = pairs_s(costs, stop) - pairs_s(costs, position)
+                    last_s = pairs_s(costs, stop) - pairs_s(costs, stop - budget)
+                else:
+                    spent_s = half_pair_s * (stop * stop - position * position)
+                    last_s = half_pair_s * (budget * (2 * stop - budget))
+                spent_s += chunks * full_chunk_s
+                if last_s + full_chunk_s > longest_s:
+                    longest_s = last_s + full_chunk_s
                 now_s += spent_s
                 busy_s += spent_s
                 iterations += chunks

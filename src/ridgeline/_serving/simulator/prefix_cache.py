@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from math import ceil, inf
 
-from ridgeline._serving.simulator.lanes import cells
+from ridgeline._serving.simulator.lanes import listed
 from ridgeline._serving.traffic.prefixes import ROOT, PrefixTree
 
 
@@ -17,14 +17,22 @@ class HostTier:
     token_s: float  # to load one back
 
 
+class ListedTree:
+    """A tree's columns in the form that is quickest to read. The lanes of a pool share one."""
+
+    def __init__(self, tree: PrefixTree) -> None:
+        self.parent, self.end, self.prompt_node = map(listed, (tree.parent, tree.end_tokens, tree.prompt_node))
+        self.answer_node = None if tree.answer_node is None else listed(tree.answer_node)
+
+
 class PrefixCache:
     """Evicts what was released longest ago, and the end of a prompt before its beginning, as vLLM does.
 
     A token of a prefix takes `weight` of a token's room. The rest is in windowed layers, and is each request's own.
     """
 
-    def __init__(self, tree: PrefixTree, weight: float) -> None:
-        self._parent, self._end = cells(tree.parent), cells(tree.end_tokens)
+    def __init__(self, tree: ListedTree, weight: float) -> None:
+        self._parent, self._end = tree.parent, tree.end
         self._weight = weight
         self._users = {ROOT: 1}  # of each node in use: the requests that end there, and its children in use
         # Oldest first: the tokens left of each node not in use, and under negative keys the room that requests'
@@ -55,7 +63,8 @@ class PrefixCache:
         users, idle = self._users, self._idle
         while node not in users:
             if node in idle:
-                self._strike_out()
+                if self._overwritten:
+                    self._strike_out()
                 self._idle_room -= self._weight * idle.pop(node, 0.0)
             users[node] = 1
             node = self._parent[node]
@@ -98,16 +107,16 @@ class PrefixCache:
         idle, excess, self._overwritten = self._idle, self._overwritten, 0.0
         self._idle_room -= excess
         while excess > 0.0 and idle:
-            key, left = idle.popitem(last=False)
-            weight = 1.0 if key < 0 else self._weight
+            key, left = idle.popitem(False)
+            weight = 1.0
             if key >= 0:
-                self._evicted = True
+                weight, self._evicted = self._weight, True
             if weight * left > excess:
                 gone = excess if key < 0 else ceil(excess / weight)  # of a prefix, whole tokens
                 self._idle_room -= weight * gone - excess
                 if gone < left:
                     idle[key] = left - gone
-                    idle.move_to_end(key, last=False)
+                    idle.move_to_end(key, False)
                 break
             excess -= weight * left
         if not idle:
@@ -118,11 +127,11 @@ class LaneCache(PrefixCache):
     """A lane's prefixes by request, with those on the host behind them. `free` is the room that no request holds."""
 
     def __init__(
-        self, tree: PrefixTree, prompt: Sequence[int], page: int, weight: float, host: HostTier | None
+        self, tree: ListedTree, prompt: Sequence[int], page: int, weight: float, host: HostTier | None
     ) -> None:
         super().__init__(tree, weight)
-        self._prompt, self._page, self._prompt_node = prompt, page, cells(tree.prompt_node)
-        self._answer_node = None if tree.answer_node is None else cells(tree.answer_node)
+        self._prompt, self._page, self._prompt_node = prompt, page, tree.prompt_node
+        self._answer_node = tree.answer_node
         self._host = PrefixCache(tree, weight) if host else None
         self._host_room = host.capacity_tokens if host else 0.0
 

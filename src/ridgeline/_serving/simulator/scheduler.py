@@ -19,8 +19,8 @@ import numpy as np
 from ridgeline._serving.engine.costs import IterationCosts, LaneTotals
 from ridgeline._serving.engine.replica import Batching
 from ridgeline._serving.simulator import request_work
-from ridgeline._serving.simulator.lanes import Lane, OnFinish, Pool, cells
-from ridgeline._serving.simulator.prefix_cache import HostTier, LaneCache
+from ridgeline._serving.simulator.lanes import Lane, OnFinish, Pool, cells, listed
+from ridgeline._serving.simulator.prefix_cache import HostTier, LaneCache, ListedTree
 from ridgeline._serving.simulator.request_work import pairs_s
 from ridgeline._serving.simulator.tally import Tally
 from ridgeline._serving.traffic.requests import Requests
@@ -44,6 +44,8 @@ class Scheduler(Pool):
         super().__init__(requests, np.full(len(requests), costs.handover_s) if prefilled else front_end_s)
         self.costs, self.batching, self.prefilled, self.host = costs, batching, prefilled, host
         self.tally = Tally()
+        self._tree = ListedTree(requests.prefixes) if requests.prefixes and batching.enable_prefix_caching else None
+        self._prompt = listed(prompt)
         self.hit_tokens = np.zeros(len(requests), dtype=np.int64)  # of each prompt
         self.host_hit_tokens = np.zeros(len(requests), dtype=np.int64)  # of those
         self._stated_hits = request_work.stated_hits(requests, batching)
@@ -78,17 +80,15 @@ class Scheduler(Pool):
         )
 
     def _lane_cache(self) -> LaneCache | None:
-        tree, weight = self.requests.prefixes, 1 - self.costs.window_cache_share
-        if not tree or not self.batching.enable_prefix_caching:
-            return None
-        return LaneCache(tree, cells(self.requests.input_tokens), self.batching.block_size, weight, self.host)
+        weight = 1 - self.costs.window_cache_share
+        return LaneCache(self._tree, self._prompt, self.batching.block_size, weight, self.host) if self._tree else None
 
     def lane(self, inbox: deque[int], on_finish: OnFinish | None) -> Lane:
         # One long loop over local names: a call or an attribute for each step here would halve the speed.
         # Steps are counted in floats, since Python is quickest when both sides of a sum or a product are.
         costs, batching, count = self.costs, self.batching, len(self.requests)
         ready_s, first_token_s, last_token_s = cells(self.ready_s), cells(self.first_token_s), cells(self.last_token_s)
-        prompt, steps, rank = cells(self.requests.input_tokens), cells(self._steps), cells(self.rank)
+        prompt, steps, rank = self._prompt, cells(self._steps), cells(self.rank)
         first_read_s, last_held = cells(self._first_read_s), cells(self._last_held)
         by_batch, mixed_table_s, sequence_s = self._by_batch, self._mixed_s, costs.sequence_s
         read_growth_s, held_growth = request_work.read_growth_s(costs), request_work.held_growth_tokens(costs, batching)
@@ -311,7 +311,9 @@ class Scheduler(Pool):
                             cache.start(request)
                             spent_s += host_token_s * loaded
                         if is_new and not prefilled:
-                            hits[request], host_hits[request] = position, loaded
+                            hits[request] = position
+                            if loaded:
+                                host_hits[request] = loaded
                             hit_tokens += position
                 stop = position + budget - tokens
                 if stop >= end or not chunked:

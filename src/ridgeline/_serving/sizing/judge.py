@@ -9,8 +9,6 @@ import math
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-import numpy as np
-
 from ridgeline._serving.engine.confidence import unbacked_layout
 from ridgeline._serving.simulator.experiment import (
     FULL_REQUESTS,
@@ -20,6 +18,7 @@ from ridgeline._serving.simulator.experiment import (
     simulate,
 )
 from ridgeline._serving.simulator.fleet import Fleet
+from ridgeline._serving.simulator.percentiles import percentiles
 from ridgeline._serving.simulator.priced_replica import PricedReplica, TokenReplica
 from ridgeline._serving.simulator.scheduler import Scheduler
 from ridgeline._serving.simulator.tally import Tally
@@ -49,7 +48,7 @@ class Target:
 
 def judged_targets(run: Simulation, percentile: float | None = None) -> list[Target]:
     return [
-        Target(name, tenant, target_s, float(np.percentile(times_s, percentile or run.load.percentile)))
+        Target(name, tenant, target_s, percentiles(times_s, percentile or run.load.percentile)[0])
         for name, tenant, target_s, times_s in run.judged_times()
     ]
 
@@ -94,8 +93,8 @@ def _waits_to_decode(run: Simulation) -> bool:
     pools = [pool for pool, _ in run.served.pools]
     if len(pools) == 1:
         return False
-    prefill_s, decode_s = (np.percentile(pool.first_token_s - pool.ready_s, 95) for pool in pools)
-    return bool(decode_s > prefill_s)
+    prefill_s, decode_s = (percentiles(pool.first_token_s - pool.ready_s, 95)[0] for pool in pools)
+    return decode_s > prefill_s
 
 
 def _at_a_limit(fleet: Fleet, tallies: list[Tally]) -> bool:

@@ -7,6 +7,7 @@ import numpy as np
 from ridgeline._base.arrays import Array
 from ridgeline._serving.simulator.experiment import Simulation
 from ridgeline._serving.simulator.fleet import Fleet
+from ridgeline._serving.simulator.percentiles import percentiles
 from ridgeline._serving.simulator.priced_replica import TokenReplica
 from ridgeline._serving.sizing.judge import Judge, Target, judged_targets, worst_ratio
 
@@ -61,7 +62,7 @@ class ServiceLevel:
 def _latency(times_s: Array, percentile: float) -> Latency | None:
     if not len(times_s):
         return None
-    return Latency(float(times_s.mean()), *np.percentile(times_s, [50, 95, 99, percentile]).tolist())
+    return Latency(float(times_s.mean()), *percentiles(times_s, 50, 95, 99, percentile))
 
 
 def _latencies(run: Simulation, tenant: int | None = None) -> tuple[Latency | None, ...]:
