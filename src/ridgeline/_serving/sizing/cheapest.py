@@ -123,7 +123,7 @@ def _replica(job: ServingJob, model: Model, node: Node, network_bytes_per_s: flo
     return Replica(
         model=model,
         node=node,
-        precision=PRECISIONS[job.precision] if job.precision else served_precision(model, engine),
+        precision=PRECISIONS[job.precision] if job.precision else served_precision(model, engine, node.accelerator),
         kv_precision=PRECISIONS[job.kv_precision] if job.kv_precision else None,
         engine=engine,
         engine_version=job.engine_version,

@@ -61,7 +61,10 @@ def _shape(job: ServingJob, model: Model, tenant: Tenant | None = None) -> Shape
     context = model.max_context or limits.CONTEXT_TOKENS
     if generates(model):
         prompt = prompt or min(int(DEFAULT_SHAPE.input_tokens), context // 2)
-        prompt += media_tokens(model, job.media)
+        if (of_media := media_tokens(model, job.media)) >= context:
+            cause = f"make {of_media:,} tokens, which overrun {model.name}'s context of {context:,}."
+            raise InputError(f"a request's images and audio {cause}", "images" if job.images else "audio")
+        prompt += of_media
         output = 1 if job.embed else output or max(0, min(int(DEFAULT_SHAPE.output_tokens), context - prompt))
     else:
         prompt, output = prompt or model.body.fixed_tokens or min(DEFAULT_SEQUENCE, context), 0
