@@ -243,3 +243,10 @@ def test_sacct_that_was_pasted_or_tidied_by_hand(tmp_path, text):
 def test_a_list_of_nodes_that_a_spreadsheet_saved(tmp_path, separator):
     text = '"NODELIST"|"PARTITION"|"GRES"\n"g[1,3]"|"gpu"|"gpu:h100:4(S:0,1)"\n'.replace("|", separator)
     assert ridgeline.cluster(write(tmp_path, text)).accelerators == 8
+
+
+def test_a_job_with_no_count_of_gpus_is_not_passed_over_in_silence(tmp_path):
+    result = ridgeline.cluster(write(tmp_path, "name,submit,start,end,gpus\na,0,10,3610,4\nb,0,10,3610,n/a\n"))
+    said = " ".join(result.warnings)
+    assert result.accelerator_hours == 4 and "gpus has no number for 1 job that started, from line 3" in said
+    assert "did not read name" not in said

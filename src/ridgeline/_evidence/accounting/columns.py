@@ -55,6 +55,7 @@ COLUMNS: Columns = {
         measure=measures.SECONDS,
         defaulted=True,
         unless=["TimelimitRaw"],
+        clue="^(?!.*(name|id)$)",
     ),
     "accelerators": Column(
         _GPU_HEADINGS,

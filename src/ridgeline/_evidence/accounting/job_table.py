@@ -82,7 +82,7 @@ class JobRecords:
         if "AllocTRES" in table:
             accelerators = tres.each(lambda name: parsed[name].accelerators)
         elif "accelerators" in table:
-            accelerators = np.nan_to_num(table.numbers("accelerators", minimum=0))
+            accelerators = self._accelerators(table, started)
         else:
             accelerators = table.numbers("gpus_per_node", minimum=0) * np.nan_to_num(nodes, nan=1.0)
         return AccountingLog(
@@ -106,6 +106,16 @@ class JobRecords:
                 _labels(table, "TRESUsageInMax").each(slurm.peak_utilization_pct),
             ),
         )
+
+    def _accelerators(self, table: InputTable, started: Mask) -> Array:
+        """An export often leaves the cell of a job on CPUs empty, but the count may also have been lost."""
+        counts = table.numbers("accelerators", minimum=0)
+        if len(lines := table.lines[started & np.isnan(counts)]):
+            self.warnings.append(
+                f"{table.source}: {table.heading('accelerators')} has no number for {show.plural(len(lines), 'job')} "
+                f"that started, from line {lines[0]}, read as holding no GPU. Write 0 where that is right."
+            )
+        return np.nan_to_num(counts)
 
     def _utilization_pct(self, table: InputTable) -> Array:
         """Read as percentages, shares of 1 would make every job look unused."""
