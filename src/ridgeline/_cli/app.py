@@ -12,6 +12,7 @@ import typer
 from ridgeline._base.version import __version__
 from ridgeline._cli.answer import output_failed
 from ridgeline._cli.flags import HELP_FLAGS, add_command
+from ridgeline._cli.ui import add_ui
 from ridgeline._spec.commands import COMMANDS
 
 _FULL_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -54,6 +55,7 @@ def whole_program(*, flags: bool = True) -> typer.Typer:
             add_command(program, name)
         else:
             program.command(name, help=table.__doc__)(lambda: None)
+    add_ui(program)
     return program
 
 

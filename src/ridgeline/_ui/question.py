@@ -1,0 +1,196 @@
+"""A question as the page holds it: a command, and the text of each field. `@NAME` stands for a dropped file."""
+
+import json
+import shlex
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+from ridgeline._base.errors import InputError, Problem
+from ridgeline._base.option_table import SWITCH, Option, OptionTable
+from ridgeline._base.options import check
+from ridgeline._base.shell import flag_of
+from ridgeline._spec.catalog import find_node
+from ridgeline._spec.commands import COMMANDS
+from ridgeline._spec.models import load_model
+from ridgeline._spec.shared_options import comma_list
+from ridgeline._spec.workload import example_path, examples, read_settings
+from ridgeline._spec.workload_tables import JOBS, Tables
+from ridgeline._ui.access import Access, accesses
+from ridgeline._ui.screening import arguments_of
+
+Fields = dict[str, str]
+
+_SEPARATOR = ";"  # between the values of a flag that may be repeated
+_NOT_ASKED = ("full", "assumptions")  # the page shows everything
+_TRUTH = {"true": True, "false": False}
+
+
+def _declared(table: type[OptionTable], prefix: str = "") -> dict[str, tuple[Option, Access]]:
+    found = {}
+    for name, entry in table.options.items():
+        access = accesses(table)[name]
+        if table is Tables or isinstance(entry.default, OptionTable):
+            found |= _declared(table.subtables()[name], f"{prefix}{name}.")
+        elif access != "refused" and name not in _NOT_ASKED:
+            found[prefix + name] = entry, access
+    return found
+
+
+@cache
+def declared(command: str) -> dict[str, tuple[Option, Access]]:
+    """The fields of a command's form. Those of `plan` are the keys of a workload file, and its config."""
+    flags = _declared(COMMANDS[command])
+    return _declared(Tables) | {"config": flags["config"]} if command == "plan" else flags
+
+
+def _toml(value: object) -> str:
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{json.dumps(key)} = {_toml(each)}" for key, each in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(_toml, value))}]"
+    return json.dumps(value, ensure_ascii=False, default=str)
+
+
+def field_text(value: object) -> str:
+    if isinstance(value, bool | Mapping | list | tuple):
+        return _toml(value)
+    return "" if value is None else str(value)
+
+
+def fields_of(tables: Mapping[str, object], prefix: str = "") -> Fields:
+    """A workload's tables as fields."""
+    fields = {}
+    for name, value in tables.items():
+        key = prefix + name
+        if isinstance(value, Mapping) and key not in declared("plan"):
+            fields |= fields_of(value, f"{key}.")
+        elif key != "format":
+            (key,) = read_settings({key: value}) if prefix else (key,)
+            listed = key == "cluster.accelerator" and isinstance(value, list)
+            fields[key] = ", ".join(map(str, value)) if listed else field_text(value)  # type: ignore[call-overload]
+    return fields
+
+
+@cache
+def example_fields() -> dict[str, Fields]:
+    return {name: fields_of(tomllib.loads(example_path(name).read_text("utf-8"))) for name in examples()}
+
+
+@dataclass(frozen=True)
+class PageQuestion:
+    command: str
+    fields: Fields
+    files: dict[str, str] = field(default_factory=dict)  # in base64, by name
+
+    @property
+    def job(self) -> str | None:
+        return next((job for job in JOBS for key in self.fields if key.startswith(f"{job}.")), None)
+
+    def _parts(self, key: str) -> list[str]:
+        entry, text = declared(self.command).get(key), self.fields[key]
+        parts = text.split(_SEPARATOR) if entry and entry[0].takes.many and self.command != "plan" else [text]
+        return [part.strip() for part in parts if part.strip()]
+
+    def _is_file(self, key: str, text: str) -> bool:
+        return text.startswith("@") and declared(self.command).get(key, (None, ""))[1] in ("file", "name-or-file")
+
+    def _value(self, key: str, text: str) -> object:
+        entry = declared(self.command).get(key)
+        if self._is_file(key, text):
+            if text[1:] not in self.files:
+                raise InputError(f"needs the file {text[1:]}. Drop it on the page again.", key)
+            return {"name": text[1:], "base64": self.files[text[1:]]}
+        if entry and entry[0].takes is SWITCH:
+            if text not in _TRUTH:
+                raise InputError(f"is true or false, not {text!r}.", key)
+            return _TRUTH[text]
+        if "." not in key:
+            return text
+        try:
+            (value,) = read_settings([f"{key}={text}"]).values()
+        except InputError as error:
+            raise InputError(error.problems[0].cause, key) from None
+        counted = entry and entry[0].takes.unit and "" in entry[0].takes.unit.units
+        return int(text) if counted and text.isdecimal() and len(text) < 19 else value
+
+    def arguments(self) -> dict[str, Any]:
+        """Screened, with the files saved."""
+        given: dict[str, Any] = {"file": {}} if self.command == "plan" else {}
+        for key in self.fields:
+            if not (values := [self._value(key, part) for part in self._parts(key)]):
+                continue
+            if key not in declared(self.command):
+                raise InputError(f"is not a key of {self.command}. Clear it.", key)
+            *tables, name = key.split(".")
+            place = given["file"] if tables else given
+            for table in tables:
+                place = place.setdefault(table, {})
+            place[name] = values if declared(self.command)[key][0].takes.many and not tables else values[0]
+        arguments = arguments_of(self.command, given)
+        if self.command == "plan" and "config" not in arguments:
+            _check_keys(arguments["file"])
+        return arguments
+
+    def _words(self, key: str) -> list[str]:
+        return [part[1:] if self._is_file(key, part) else part for part in self._parts(key)]
+
+    def command_line(self) -> str:
+        words = self._plan_words() if self.command == "plan" else self._flag_words()
+        return shlex.join(["ridgeline", self.command, *words])
+
+    def _flag_words(self) -> list[str]:
+        first, rest = [], []
+        for key, (entry, _) in declared(self.command).items():
+            for word in self._words(key) if key in self.fields else ():
+                if entry.positional:
+                    first.append(word)
+                elif entry.takes is not SWITCH:
+                    rest += [flag_of(key), word]
+                elif _TRUTH[word] or entry.default is not False:
+                    rest.append(flag_of(key if _TRUTH[word] else f"no_{key}"))
+        return first + rest
+
+    def _plan_words(self) -> list[str]:
+        """The nearest example and its differences, so that the command needs no workload file."""
+        own = {key: words[0] for key in self.fields if (words := self._words(key))}
+        config = ["--config", own.pop("config")] if "config" in own else []
+        starts = {name: each for name, each in example_fields().items() if f"{self.job}.model" in each}
+        if not (config or starts):
+            return ["workload.toml"]
+
+        def settings(start: Fields) -> list[str]:
+            changed = dict.fromkeys(start, "") | own
+            return [w for key, text in changed.items() if start.get(key) != text for w in ("--set", f"{key}={text}")]
+
+        if config:
+            return [*config, *settings({})]
+        nearest = min(starts, key=lambda name: len(settings(starts[name])))
+        return ["--example", nearest, *settings(starts[nearest])]
+
+    def as_plan(self) -> Fields | None:
+        """The same job as a workload, where `plan` takes all that was given."""
+        job = {"train": "training", "serve": "serving"}.get(self.command)
+        fields = fields_of({job: self.fields}) if job else {}
+        if tenants := self._parts("tenant") if "tenant" in self.fields else ():
+            fields["serving.tenant"] = field_text(tenants)
+        return fields if fields and fields.keys() <= declared("plan").keys() else None
+
+
+def _check_keys(tables: Mapping[str, Any]) -> None:
+    """`plan` would place these mistakes in a file. Checked here, each keeps its key, and so finds its field."""
+    models = {f"{job}.model": tables[job]["model"] for job in JOBS if "model" in tables.get(job, {})}
+    hardware = comma_list(tables.get("cluster", {}).get("accelerator", []))
+    checks: list[tuple[Any, ...]] = [(check, Tables, tables)]
+    checks += [(load_model, str(name), key) for key, name in models.items()]
+    checks += [(find_node, str(name), "cluster.accelerator") for name in hardware]
+    problems = list[Problem]()
+    for run, *arguments in checks:
+        try:
+            run(*arguments)
+        except InputError as error:
+            problems += error.problems
+    if problems:
+        raise InputError(problems)

@@ -1,0 +1,92 @@
+// The form of a command: the few inputs that matter, then the rest on demand.
+
+import { byId, el, fill } from "./dom.js";
+import { filePicker } from "./files.js";
+import { searchable } from "./search.js";
+
+function control(field, text, actions) {
+  const shared = { id: `field-${field.key}`, name: field.key, "aria-describedby": `help-${field.key} error-${field.key}` };
+  const typed = () => actions.type(field.key, input.value);
+  let input;
+  if (field.switch || (field.choices.length && !field.many)) {
+    const choices = field.switch ? [["true", "on"], ["false", "off"]] : field.choices.map((name) => [name, name]);
+    if (text && !choices.some(([value]) => value === text)) choices.push([text, text]);
+    const options = [["", field.unset ? `${field.unset} (default)` : "default"], ...choices];
+    input = el("select", { ...shared, onchange: typed }, options.map(([value, label]) => el("option", { value }, label)));
+  } else {
+    const placeholder = field.only_file ? "drop a file" : field.unset;
+    input = el("input", { ...shared, placeholder, spellcheck: "false", autocapitalize: "off", oninput: typed });
+  }
+  input.value = text;
+  return [input, typed];
+}
+
+function row(field, text, forms, actions) {
+  const [input, typed] = control(field, text, actions);
+  const entries = field.list ? forms.lists[field.list] : field.many && field.choices.map((name) => [name, ""]);
+  const picker = field.file && filePicker("File", `Choose a file for ${field.label}`, field.many, (files) => actions.drop(files, field.key));
+  const help = [field.help, field.units && ` Such as ${field.units}.`, field.many && !field.file && " Part several with ;"];
+  return el(`div.field.${field.file || text.length > 18 ? "wide" : ""}`, { "data-key": field.key, "data-takes-file": field.file },
+    el("label", { for: input.id, title: field.help }, field.label),
+    el("div.control", {}, input, picker, entries?.length > 0 && searchable(input, entries, typed)),
+    el("p.error", { id: `error-${field.key}` }),
+    el("p.help", { id: `help-${field.key}` }, help));
+}
+
+// A pasted link or a dropped workload may hold a key that no table has. It gets a field, so that it can be cleared.
+const strayField = (key) => ({ key, label: key, table: "", group: "", help: "", unset: "", choices: [] });
+
+export function fieldsOf(question, forms) {
+  const keys = Object.keys(question.fields);
+  const used = (job) => keys.some((key) => key.startsWith(`${job}.`));
+  const others = forms.jobs.some(used) ? forms.jobs.filter((job) => !used(job)) : [];
+  const known = forms.fields[question.command].filter((field) => !others.includes(field.table));
+  return [...known, ...keys.filter((key) => !known.some((field) => field.key === key)).map(strayField)];
+}
+
+function moreOptions(fields, draw) {
+  const groups = [...Map.groupBy(fields, (field) => field.group)].map(([title, members]) =>
+    el("section", {}, title && el("h3", {}, title), el("div.fields", {}, members.map(draw))));
+  const filter = el("input", { type: "search", placeholder: "Find an option", "aria-label": "Find an option" });
+  filter.oninput = () => {
+    const sought = filter.value.toLowerCase().trim();
+    for (const group of groups) {
+      const rows = [...group.querySelectorAll(".field")];
+      for (const each of rows) each.hidden = !`${each.dataset.key} ${each.textContent}`.toLowerCase().includes(sought);
+      group.hidden = rows.every((each) => each.hidden);
+    }
+  };
+  return el("details.more", {}, el("summary", {}, `${fields.length} more options`), filter, groups);
+}
+
+export function drawForm(question, forms, actions) {
+  const first = forms.first[question.command];
+  const place = (field) => (first.includes(field.key) ? first.indexOf(field.key) : first.length);
+  const leads = (field) => first.includes(field.key) || (field.key in question.fields && field.table !== "proposal");
+  const draw = (field) => row(field, question.fields[field.key] ?? "", forms, actions);
+  const fields = fieldsOf(question, forms);
+  const rest = fields.filter((field) => !leads(field));
+  fill(byId("form"),
+    el("div.fields", {}, fields.filter(leads).sort((a, b) => place(a) - place(b)).map(draw)),
+    rest.length > 0 && moreOptions(rest, draw));
+}
+
+// Puts each problem beside its field, and gives the words for them all.
+export function showProblems(problems) {
+  const rows = [...byId("form").querySelectorAll(".field")];
+  const rowOf = ({ option }) => rows.find((each) => `${option}.`.startsWith(`${each.dataset.key}.`));
+  for (const each of rows) {
+    const own = problems.filter((problem) => rowOf(problem) === each);
+    fill(each.querySelector(".error"), own.map((problem) => problem.cause).join(" "));
+    each.querySelector("input, select").setAttribute("aria-invalid", String(own.length > 0));
+    if (own.length) {
+      each.hidden = false;
+      each.closest("section")?.removeAttribute("hidden");
+      each.closest("details")?.setAttribute("open", "");
+    }
+  }
+  return problems.map((problem) => {
+    const name = rowOf(problem)?.querySelector("label").textContent ?? problem.option;
+    return name ? `${name}: ${problem.cause}` : problem.cause;
+  });
+}

@@ -1,0 +1,44 @@
+"""The figures and charts of `diagnose` and `cluster`."""
+
+from ridgeline._api.cluster import ClusterResult
+from ridgeline._api.diagnose import DiagnoseResult
+from ridgeline._base import show
+from ridgeline._ui.views.parts import AnswerView, OfferedChange, Plot, PlotPoint, Tile, axis, time_chart
+
+
+def diagnose_view(result: DiagnoseResult) -> AnswerView:
+    tiles = [Tile("Findings", f"{len(result.findings)}")]
+    if result.verdict_share:
+        tiles.append(Tile("Share of the time", show.percent(result.verdict_share), str(result.verdict)))
+    if result.max_speedup:
+        tiles.append(Tile("A fix buys at most", f"{show.number(result.max_speedup)}x"))
+    return AnswerView(
+        tiles=tiles, remedies=[OfferedChange(each.advice, None) for each in result.findings if each.advice]
+    )
+
+
+def cluster_view(result: ClusterResult) -> AnswerView:
+    tiles = [
+        Tile("Jobs", show.count(result.jobs), "made up, as an example" if result.synthetic else ""),
+        Tile("Accelerator hours", show.count(result.accelerator_hours)),
+        Tile("Mean wait", show.duration(result.wait_s.mean), f"p90 {show.duration(result.wait_s.p90)}"),
+        Tile("Utilization", show.percent(result.utilization)),
+    ]
+    points = [
+        PlotPoint(
+            each.nodes,
+            each.mean_wait_s,
+            f"{show.plural(each.nodes, 'node')}: a mean wait of {show.duration(each.mean_wait_s)}",
+            "" if each.added_nodes else "today",
+            "" if each.added_nodes else "chosen",
+            {"add_nodes": str(each.added_nodes)} if each.added_nodes > 0 else None,
+        )
+        for each in result.size_curve
+    ]
+    plots = []
+    if len(points) > 1:
+        x = axis("Nodes", [each.x for each in points], show.count)
+        y = axis("Mean wait", [each.y for each in points], show.duration)
+        plots.append(Plot("Wait against size", x, y, points, "Choose a point to price those nodes.", joined=True))
+    causes = result.wait_causes_s or {}
+    return AnswerView(tiles=tiles, bars=[time_chart("Why jobs waited", causes, show.duration)], plots=plots)

@@ -1,0 +1,17 @@
+"""Imported by the process from which workers are forked, so that each starts with its modules and caches ready."""
+
+import gc
+from importlib import import_module
+
+import ridgeline
+from ridgeline._ui.access import ANSWERED
+
+for _name in ("ridgeline._ui.tasks", "ridgeline._ui.workers", "matplotlib.figure", "matplotlib.backends.backend_svg"):
+    import_module(_name)
+for _name in ANSWERED:
+    getattr(ridgeline, _name)
+ridgeline.memory("llama-3.1-8b")
+ridgeline.train("llama-3.1-8b", on="h100")
+ridgeline.serve("llama-3.1-8b", rate=1, tp=1, replicas=1)
+ridgeline.plan(example="lora-finetune")
+gc.freeze()
