@@ -3,10 +3,13 @@ BIN := .venv/bin
 # pip compiles a wheel's modules, but not those of an editable install.
 COMPILE := $(BIN)/python -m compileall -q src
 
-.PHONY: demo test test-stacks test-systems coverage lint docs refit rescore pins
+.PHONY: demo ui test test-stacks test-systems coverage lint docs refit rescore pins
 
 demo: .venv/.base
 	$(BIN)/ridgeline plan --report proposal.html
+
+ui: .venv/.ui
+	$(BIN)/ridgeline ui $(ARGS)
 
 # One process for each core, so each keeps its numerical libraries to one thread.
 test: .venv/.dev
@@ -70,7 +73,12 @@ $(BIN)/python:
 	$(COMPILE)
 	touch $@
 
+.venv/.ui: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[ui]"
+	$(COMPILE)
+	touch $@ .venv/.base
+
 .venv/.dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[dev]"
 	$(COMPILE)
-	touch $@ .venv/.base
+	touch $@ .venv/.base .venv/.ui

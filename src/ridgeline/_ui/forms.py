@@ -4,6 +4,7 @@ from typing import Any
 
 from ridgeline._base import show
 from ridgeline._base.option_table import SWITCH, Option
+from ridgeline._base.units import COUNT
 from ridgeline._base.version import __version__
 from ridgeline._spec import shared_options as shared
 from ridgeline._spec.catalog import accelerators
@@ -40,6 +41,10 @@ _LABELS = {
 }
 _SPELLINGS = {"lora": "LoRA", "kwh": "kWh"}
 _SPELLINGS |= {word: word.upper() for word in ("kv", "gpu", "usd", "pue", "tp", "pp", "cp", "ep", "dp", "cuda", "rl")}
+_HELP = {  # where the flag's help speaks of paths and hub ids, which the page does not take
+    shared.MODEL.metavar: "Search the catalog, or drop a config.json.",
+    shared.PRICES.takes.metavar: "The market's median, a provider, or your own CSV.",
+}
 _SERVICE = {"rate": "20", "input_tokens": "1000", "output_tokens": "250", "ttft": "500ms", "tpot": "40ms"}
 _RUN = {"accelerators": "256", "tokens": "2T", "seq_len": "8192", "global_batch": "512"}
 _QUESTIONS: tuple[tuple[str, str, str, Fields | str], ...] = (  # a start is its fields, or an example's name
@@ -70,8 +75,8 @@ def _field(key: str, entry: Option, access: Access) -> dict[str, Any]:
         "table": table,
         "group": _label(table.replace(".", ": ")),
         "label": _label(name),
-        "help": entry.help,
-        "units": takes.unit.example if takes.unit else "",
+        "help": _HELP.get(takes.metavar) or entry.help.replace("`", ""),
+        "units": takes.unit.example if takes.unit and takes.unit is not COUNT else "",
         "unset": entry.default_text,
         "switch": takes is SWITCH,
         "choices": takes.choices,
@@ -79,6 +84,7 @@ def _field(key: str, entry: Option, access: Access) -> dict[str, Any]:
         "file": access in ("file", "name-or-file"),
         "only_file": access == "file",
         "many": takes.many,
+        "commas": "," in takes.metavar and access == "value",
     }
 
 

@@ -4,6 +4,7 @@ import { el, percent } from "./dom.js";
 
 const SVG = "http://www.w3.org/2000/svg";
 
+const place = ({ low, top, log }, value) => (log ? Math.log(value / low) / Math.log(top / low) : (value - low) / (top - low));
 const frame = (chart, ...body) => el("figure.chart", {}, el("figcaption", {}, chart.title), body);
 
 export function barChart(chart, apply) {
@@ -22,23 +23,29 @@ function line({ points, x, y }) {
   const path = svg.appendChild(document.createElementNS(SVG, "polyline"));
   svg.setAttribute("viewBox", "0 0 1 1");
   svg.setAttribute("preserveAspectRatio", "none");
-  path.setAttribute("points", points.map((point) => `${point.x / x.top},${1 - point.y / y.top}`).join(" "));
+  path.setAttribute("points", points.map((point) => `${place(x, point.x)},${1 - place(y, point.y)}`).join(" "));
   return svg;
 }
 
 export function plot(chart, apply) {
   const { x, y } = chart;
   const reading = el("p.reading", {}, chart.note);
-  const left = (value) => ({ left: percent(value / x.top) });
-  const bottom = (value) => ({ bottom: percent(value / y.top) });
-  const labelled = [];
+  const left = (value) => ({ left: percent(place(x, value)) });
+  const bottom = (value) => ({ bottom: percent(place(y, value)) });
 
   // A label is left out where it would lie on another. The reading below the chart still names the point.
+  const labelled = [];
+  for (const point of chart.points.toSorted((a, b) => (b.tone === "chosen") - (a.tone === "chosen"))) {
+    const near = (other) =>
+      Math.abs(place(x, other.x) - place(x, point.x)) < 0.012 * (other.label.length + point.label.length) &&
+      Math.abs(place(y, other.y) - place(y, point.y)) < 0.1;
+    if (point.label && !labelled.some(near)) labelled.push(point);
+  }
+
   function label(point) {
-    const near = (other) => Math.abs(other.x - point.x) < 0.2 * x.top && Math.abs(other.y - point.y) < 0.07 * y.top;
-    if (!point.label || labelled.some(near)) return null;
-    labelled.push(point);
-    return el(`span.${point.x > 0.7 * x.top ? "before" : "after"}`, {}, point.label);
+    const across = place(x, point.x);
+    const side = point.label.length < 8 ? "above" : across > 0.5 ? "before" : "after";
+    return labelled.includes(point) && el(`span.${side}`, {}, point.label);
   }
 
   function dot(point) {

@@ -25,7 +25,7 @@ function row(field, text, forms, actions) {
   const [input, typed] = control(field, text, actions);
   const entries = field.list ? forms.lists[field.list] : field.many && field.choices.map((name) => [name, ""]);
   const picker = field.file && filePicker("File", `Choose a file for ${field.label}`, field.many, (files) => actions.drop(files, field.key));
-  const help = [field.help, field.units && ` Such as ${field.units}.`, field.many && !field.file && " Part several with ;"];
+  const help = [field.help, field.units && ` Such as ${field.units}.`, field.many && !field.file && !field.commas && " Put a semicolon between several."];
   return el(`div.field.${field.file || text.length > 18 ? "wide" : ""}`, { "data-key": field.key, "data-takes-file": field.file },
     el("label", { for: input.id, title: field.help }, field.label),
     el("div.control", {}, input, picker, entries?.length > 0 && searchable(input, entries, typed)),

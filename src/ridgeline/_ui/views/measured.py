@@ -37,7 +37,7 @@ def cluster_view(result: ClusterResult) -> AnswerView:
     ]
     plots = []
     if len(points) > 1:
-        x = axis("Nodes", [each.x for each in points], show.count)
+        x = axis("Nodes", [each.x for each in points], show.count, zero=False)
         y = axis("Mean wait", [each.y for each in points], show.duration)
         plots.append(Plot("Wait against size", x, y, points, "Choose a point to price those nodes.", joined=True))
     causes = result.wait_causes_s or {}

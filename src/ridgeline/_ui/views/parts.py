@@ -4,13 +4,15 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import LogLocator, MaxNLocator
 
 from ridgeline._base import show
 from ridgeline._base.units import DAY_S, HOUR_S, MINUTE_S
 from ridgeline._ui.question import Fields, field_text
 
 Shown = Callable[[float], str]
+
+_FAR_APART = 6
 
 
 def change(settings: Mapping[str, object]) -> Fields:
@@ -68,7 +70,9 @@ class PlotPoint:
 @dataclass(frozen=True)
 class PlotAxis:
     title: str
+    low: float
     top: float
+    log: bool
     ticks: Sequence[tuple[float, str]]
     rules: Sequence[tuple[float, str]] = ()
 
@@ -112,13 +116,22 @@ class AnswerView:
     sections: list[dict[str, Any]] = field(default_factory=list)
 
 
-def axis(title: str, values: Sequence[float], shown: Shown, rules: Sequence[tuple[float, str]] = ()) -> PlotAxis:
-    """From zero, with round ticks."""
-    most, unit = 1.05 * max([*values, *(value for value, _ in rules)]) or 1.0, 1.0
+def axis(
+    title: str, values: Sequence[float], shown: Shown, rules: Sequence[tuple[float, str]] = (), *, zero: bool = True
+) -> PlotAxis:
+    """With round ticks. One that need not start from zero is logarithmic if the values lie far apart."""
+    values = [*values, *(value for value, _ in rules)]
+    least, most, unit = 0.0 if zero else 0.97 * min(values), 1.03 * max(values) or 1.0, 1.0
     if shown is show.duration:
-        unit = next((each for each in (DAY_S, HOUR_S, MINUTE_S) if most > 6 * each), 1.0)
-    ticks = [float(tick) * unit for tick in MaxNLocator(4, steps=[1, 2, 5, 10]).tick_values(0, most / unit)]
-    return PlotAxis(title, ticks[-1], [(tick, shown(tick) if tick else "0") for tick in ticks], rules)
+        unit = next((each for each in (DAY_S, HOUR_S, MINUTE_S) if most > 3 * each), 1.0)
+    if least and most > _FAR_APART * least:
+        low, top = least / 1.3, most * 1.3
+        steps = (1, 2, 5) if most < 30 * least else (1,)
+        ticks = [float(tick) * unit for tick in LogLocator(subs=steps, numticks=30).tick_values(low / unit, top / unit)]
+        return PlotAxis(f"{title}, log scale", low, top, True, [(t, shown(t)) for t in ticks if low <= t <= top], rules)
+    rounded = MaxNLocator(4, steps=[1, 2, 5, 10]).tick_values(least / unit, most / unit)
+    ticks = [float(tick) * unit for tick in rounded]
+    return PlotAxis(title, ticks[0], ticks[-1], False, [(tick, shown(tick) if tick else "0") for tick in ticks], rules)
 
 
 def memory_chart(parts: Mapping[str, float], peak_bytes: float, capacity_bytes: float) -> BarChart:
@@ -138,12 +151,18 @@ def memory_chart(parts: Mapping[str, float], peak_bytes: float, capacity_bytes: 
 def time_chart(title: str, parts: Mapping[Any, float], shown: Shown) -> BarChart:
     whole = sum(parts.values())
     return BarChart(
-        title, [BarRow(name, part / whole, shown(part), name) for name, part in parts.items() if part > 1e-4 * whole]
+        title,
+        [
+            BarRow(name.replace("_", " "), part / whole, shown(part), name)
+            for name, part in parts.items()
+            if part > 1e-4 * whole
+        ],
     )
 
 
 def time_against_cost(points: Sequence[PlotPoint], time: str, cost: str) -> list[Plot]:
     if len(points) < 2:
         return []
-    x, y = axis(time, [each.x for each in points], show.duration), axis(cost, [each.y for each in points], show.money)
+    x = axis(time, [each.x for each in points], show.duration, zero=False)
+    y = axis(cost, [each.y for each in points], show.money, zero=False)
     return [Plot("Time against cost", x, y, points, "Lower and further left is better. Choose a point to take it.")]

@@ -57,7 +57,7 @@ def _tiles(result: PlanResult, plan: Plan) -> list[Tile]:
     ]
 
 
-def _offer_point(offer: Offer, result: PlanResult, *, named: bool) -> PlotPoint:
+def _offer_point(offer: Offer, result: PlanResult) -> PlotPoint:
     chosen = (offer.accelerator, offer.pay, offer.provider) == (
         result.accelerator,
         result.cost.pay,
@@ -70,25 +70,26 @@ def _offer_point(offer: Offer, result: PlanResult, *, named: bool) -> PlotPoint:
     )
     tone = "alert" if offer.refusals else "chosen" if chosen else ""
     text += f". {offer.refusals[0]}" if offer.refusals else ""
-    label = offer.accelerator if named else ""
+    label = f"{offer.accelerator}, {offer.pay}"
     return PlotPoint(offer.wall_s or 0.0, offer.total_usd or 0.0, text, label, tone, change(offer.settings))
 
 
 def _cash_chart(result: PlanResult) -> BarChart:
-    years = result.cost.cash_flow
-    width = max((abs(year.total_usd) for year in years), default=0.0) or 1.0
+    cost = result.cost
+    ways = [way for way in cost.ways if way.name != "spot" or cost.pay == "spot"]
+    width = max((abs(year.total_usd) for way in ways for year in way.cash_flow), default=0.0) or 1.0
     rows = [
         BarRow(
-            f"year {each.year}",
-            abs(each.total_usd) / width,
-            show.money(each.total_usd),
-            "faint" if each.total_usd < 0 else "chosen",
+            f"{way.name}, year {year.year}",
+            max(year.total_usd, 0.0) / width,
+            show.money(year.total_usd),
+            "chosen" if way.name == cost.pay else "faint",
+            change={"cost.pay": way.name},
         )
-        for each in years
+        for way in ways
+        for year in way.cash_flow
     ]
-    return BarChart(
-        "Cash by year", rows, f"The whole fleet, {result.cost.pay}, over {show.term(result.cost.horizon_s)}."
-    )
+    return BarChart("Cash by year", rows, "For the whole fleet. Choose a row to pay that way.")
 
 
 def plan_view(result: PlanResult) -> AnswerView:
@@ -101,8 +102,7 @@ def plan_view(result: PlanResult) -> AnswerView:
     if memory.demand and memory.capacity:
         bars.append(memory_chart(result.memory_bytes, memory.demand, memory.capacity))
     priced = [offer for offer in result.offers if offer.wall_s and offer.total_usd and math.isfinite(offer.wall_s)]
-    best = {offer.accelerator: offer for offer in reversed(priced)}
-    points = [_offer_point(offer, result, named=offer is best[offer.accelerator]) for offer in priced]
+    points = [_offer_point(offer, result) for offer in priced]
     titles = (
         ("Time of the run", "Cost of the run")
         if run.ends
@@ -111,7 +111,7 @@ def plan_view(result: PlanResult) -> AnswerView:
     return AnswerView(
         tiles=_tiles(result, plan),
         chain=[_link(result, name) for name in STAGES],
-        bars=[*bars, _cash_chart(result)] if run.fits_memory else bars,
+        bars=[*bars, _cash_chart(result)] if run.fits_memory and not run.money.already_owned else bars,
         plots=time_against_cost(points, *titles),
         remedies=[OfferedChange(remedy_text(run, each), change(each.settings)) for each in plan.remedies],
         assumptions=[Premise(each.what, each.value, each.source, each.key) for each in result.assumptions],

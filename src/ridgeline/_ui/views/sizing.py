@@ -86,7 +86,7 @@ def train_view(result: TrainResult) -> AnswerView:
             chosen = (each.accelerator, each.accelerators) == (result.accelerator, result.accelerators)
             settings = {"on": each.accelerator, "accelerators": each.accelerators, "global_batch": result.global_batch}
             text = f"{name}: {show.duration(time_s)}, {show.money(usd)}"
-            label = name if chosen or each.accelerator != result.accelerator else ""
+            label = f"{each.accelerators:,}" if len(result.options) < 2 else name
             points[name] = PlotPoint(time_s, usd, text, label, "chosen" if chosen else "", change(settings))
     remedies = [
         OfferedChange(
