@@ -35,7 +35,12 @@ def _schema(entry: Option, access: Access) -> dict[str, Any]:
     if entry.takes is SWITCH:
         return {"type": "boolean", "description": entry.description}
     typed = {"type": ["string", "number"]}
-    kinds = {"file": [_FILE], "name-or-file": [typed, _FILE], "table": [_TEXT, {"type": "object"}]}.get(access, [typed])
+    by_access: dict[Access, list[object]] = {
+        "file": [_FILE],
+        "name-or-file": [typed, _FILE],
+        "table": [_TEXT, {"type": "object"}],
+    }
+    kinds = by_access.get(access, [typed])
     listed = [{"type": "array", "items": {"anyOf": kinds}}] if entry.takes.many or access == "name-or-file" else []
     return {"anyOf": [*kinds, *listed], "description": entry.description}
 

@@ -1,6 +1,7 @@
 """Turns a request's arguments into a function's. A file travels in the request, and no path or address does."""
 
 import base64
+import json
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -50,10 +51,14 @@ def saved(upload: Mapping[str, object]) -> str:
 
 def _name_or_file(value: object, *, names: bool) -> Any:
     if isinstance(value, list):
+        if any(isinstance(each, list) for each in value):
+            raise InputError("takes a plain list, not a list of lists.")
         return [_name_or_file(each, names=names) for each in value]
     if isinstance(value, Mapping):
         return saved(value)
-    if not names or _PATH_LIKE.search(str(value)):
+    if isinstance(value, int | float):  # such as a count of parameters
+        value = json.dumps(value)
+    if not (names and isinstance(value, str)) or _PATH_LIKE.search(str(value)):
         raise InputError(f"the server opens no path, hub id or address that a request names. {_SEND_IT}")
     return value
 
