@@ -50,9 +50,8 @@ def main() -> int:
                 rounds = [(warm(address, command, fields)[0], cold_s(line)) for _ in range(ROUNDS)]
                 page_s, command_s = map(statistics.median, zip(*rounds, strict=True))
                 slower |= page_s >= command_s
-                print(
-                    f"{command:<7}warm {page_s:5.2f} s (aim {aim_s} s)  cold {command_s:5.2f} s  {command_s / page_s:4.1f}x"
-                )
+                times = f"warm {page_s:5.2f} s (aim {aim_s} s)  cold {command_s:5.2f} s"
+                print(f"{command:<7}{times}  {command_s / page_s:4.1f}x")
         finally:
             server.terminate()
     return int(slower)

@@ -29,7 +29,7 @@ _TRUTH = {"true": True, "false": False}
 
 
 def _declared(table: type[OptionTable], prefix: str = "") -> dict[str, tuple[Option, Access]]:
-    found = {}
+    found: dict[str, tuple[Option, Access]] = {}
     for name, entry in table.options.items():
         access = accesses(table)[name]
         if table is Tables or isinstance(entry.default, OptionTable):
@@ -62,7 +62,7 @@ def field_text(value: object) -> str:
 
 def fields_of(tables: Mapping[str, object], prefix: str = "") -> Fields:
     """A workload's tables as fields."""
-    fields = {}
+    fields: Fields = {}
     for name, value in tables.items():
         key = prefix + name
         if isinstance(value, Mapping) and key not in declared("plan"):

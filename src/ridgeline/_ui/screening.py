@@ -113,7 +113,7 @@ def _workload(source: object) -> Any:
     if not isinstance(source, Mapping) or "name" in source:
         return screen(COMMANDS["plan"], {"file": source})["file"]
     passed = {name: table for name, table in source.items() if name == "format"}
-    flags = {}
+    flags: dict[str, object] = {}
     for name, table in source.items():
         if name in JOBS and isinstance(table, Mapping):  # a job's table may hold flags of its command
             passed[name] = {}

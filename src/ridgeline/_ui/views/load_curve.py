@@ -37,14 +37,16 @@ def _held(fleet: FleetOption) -> dict[str, Any]:
     return held
 
 
-def _reached_s(fleet: FleetOption, name: str) -> float:
-    return next((each.reached_s for each in fleet.targets if each.name == name), fleet.latency_s.mean)
+def _reached_s(fleet: FleetOption, name: str) -> float | None:
+    mean_s = fleet.latency_s.mean if fleet.latency_s else None
+    return next((each.reached_s for each in fleet.targets if each.name == name), mean_s)
 
 
 def _curve(name: str, target_s: float | None, fleets: Mapping[float, FleetOption], now: FleetOption, key: str) -> Plot:
     points = []
     for rate, fleet in sorted(fleets.items()):
-        time_s = _reached_s(fleet, name)
+        if (time_s := _reached_s(fleet, name)) is None:
+            continue
         missed, chosen = bool(target_s and time_s > target_s), fleet is now
         text = f"{show.number(rate)} requests a second: {show.duration(time_s)}"
         drawn_s = min(time_s, _TALLEST * target_s) if target_s else time_s

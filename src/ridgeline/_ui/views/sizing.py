@@ -117,7 +117,7 @@ def latency_tiles(fleet: FleetOption) -> list[Tile]:
     tiles = [
         Tile(label, show.duration(each.mean), spread(ends, show.duration)) for label, each, ends in figures if each
     ]
-    return tiles or [Tile("Mean latency", show.duration(fleet.latency_s.mean))]
+    return tiles or [Tile("Mean latency", show.duration(fleet.latency_s.mean if fleet.latency_s else None))]
 
 
 def serve_view(result: ServeResult) -> AnswerView:
@@ -143,7 +143,7 @@ def serve_view(result: ServeResult) -> AnswerView:
             {"on": each.accelerator},
         )
         for each in options
-        if each.usd_per_hour and not each.overloaded
+        if each.usd_per_hour and each.latency_s and not each.overloaded
     ]
     remedies = [
         OfferedChange(text, change({"on": best.accelerator, **each.change}) if each.change else None)
