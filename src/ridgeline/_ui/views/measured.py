@@ -3,15 +3,15 @@
 from ridgeline._api.cluster import ClusterResult
 from ridgeline._api.diagnose import DiagnoseResult
 from ridgeline._base import show
-from ridgeline._ui.views.parts import AnswerView, OfferedChange, Plot, PlotPoint, Tile, axis, time_chart
+from ridgeline._ui.views.parts import AnswerView, KeyFigure, OfferedChange, Plot, PlotPoint, axis, time_chart
 
 
 def diagnose_view(result: DiagnoseResult) -> AnswerView:
-    tiles = [Tile("Findings", f"{len(result.findings)}")]
+    tiles = [KeyFigure("Findings", f"{len(result.findings)}")]
     if result.verdict_share:
-        tiles.append(Tile("Share of the time", show.percent(result.verdict_share), str(result.verdict)))
+        tiles.append(KeyFigure("Share of the time", show.percent(result.verdict_share), str(result.verdict)))
     if result.max_speedup:
-        tiles.append(Tile("A fix buys at most", f"{show.number(result.max_speedup)}x"))
+        tiles.append(KeyFigure("A fix buys at most", f"{show.number(result.max_speedup)}x"))
     return AnswerView(
         tiles=tiles, remedies=[OfferedChange(each.advice, None) for each in result.findings if each.advice]
     )
@@ -19,10 +19,10 @@ def diagnose_view(result: DiagnoseResult) -> AnswerView:
 
 def cluster_view(result: ClusterResult) -> AnswerView:
     tiles = [
-        Tile("Jobs", show.count(result.jobs), "made up, as an example" if result.synthetic else ""),
-        Tile("Accelerator hours", show.count(result.accelerator_hours)),
-        Tile("Mean wait", show.duration(result.wait_s.mean), f"p90 {show.duration(result.wait_s.p90)}"),
-        Tile("Utilization", show.percent(result.utilization)),
+        KeyFigure("Jobs", show.count(result.jobs), "made up, as an example" if result.synthetic else ""),
+        KeyFigure("Accelerator hours", show.count(result.accelerator_hours)),
+        KeyFigure("Mean wait", show.duration(result.wait_s.mean), f"p90 {show.duration(result.wait_s.p90)}"),
+        KeyFigure("Utilization", show.percent(result.utilization)),
     ]
     points = [
         PlotPoint(

@@ -24,7 +24,7 @@ def spread(ends: Sequence[float] | None, shown: Shown) -> str:
 
 
 @dataclass(frozen=True)
-class Tile:
+class KeyFigure:
     label: str
     value: str
     note: str = ""
@@ -107,7 +107,7 @@ class AnswerView:
     feasible: bool = True
     alerts: Sequence[str] = ()
     warnings: Sequence[str] = ()
-    tiles: Sequence[Tile] = ()
+    tiles: Sequence[KeyFigure] = ()
     chain: Sequence[ChainLink] = ()
     bars: Sequence[BarChart] = ()
     plots: Sequence[Plot] = ()

@@ -13,10 +13,10 @@ from ridgeline._ui.views.parts import (
     BarChart,
     BarRow,
     ChainLink,
+    KeyFigure,
     OfferedChange,
     PlotPoint,
     Premise,
-    Tile,
     change,
     memory_chart,
     spread,
@@ -34,9 +34,9 @@ def _link(result: PlanResult, name: StageName) -> ChainLink:
     return ChainLink(name, state, min(load, 1.0), f"{show.percent(load)} load", stage.note)
 
 
-def _tiles(result: PlanResult, plan: Plan) -> list[Tile]:
+def _tiles(result: PlanResult, plan: Plan) -> list[KeyFigure]:
     run, job, cost = plan.run, plan.workload.job_table, result.cost
-    fleet = Tile("Accelerators", f"{result.accelerators:,}", result.accelerator, ("cluster.", f"{job}."))
+    fleet = KeyFigure("Accelerators", f"{result.accelerators:,}", result.accelerator, ("cluster.", f"{job}."))
     if not run.fits_memory:
         return [fleet]
     pace = (f"{job}.", "cluster.", "data.", "storage.", "checkpoint.")
@@ -46,14 +46,14 @@ def _tiles(result: PlanResult, plan: Plan) -> list[Tile]:
     racks = f"; {show.plural(result.facility.racks, 'rack')}" if result.facility.racks else ""
     return [
         fleet,
-        Tile(
+        KeyFigure(
             "Time" if run.ends else "Mean request",
             show.duration(result.wall_s),
             spread(run.job.wall_range_s, show.duration),
             pace,
         ),
-        Tile("Cost", show.money(cost.total_usd), paid, ("cost.",)),
-        Tile("Power", show.power(result.facility.provisioned_power_w), f"provisioned{racks}", ("site.",)),
+        KeyFigure("Cost", show.money(cost.total_usd), paid, ("cost.",)),
+        KeyFigure("Power", show.power(result.facility.provisioned_power_w), f"provisioned{racks}", ("site.",)),
     ]
 
 

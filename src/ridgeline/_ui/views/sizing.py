@@ -11,9 +11,9 @@ from ridgeline._ui.views.parts import (
     AnswerView,
     BarChart,
     BarRow,
+    KeyFigure,
     OfferedChange,
     PlotPoint,
-    Tile,
     change,
     memory_chart,
     spread,
@@ -39,14 +39,14 @@ def memory_view(result: MemoryResult) -> AnswerView:
         for each in holders
     ]
     tiles = [
-        Tile("Parameters", show.count(result.parameters), f"{show.count(result.active_parameters)} active"),
-        Tile("Weights", show.gib(result.weights_bytes), f"in {result.precision}"),
+        KeyFigure("Parameters", show.count(result.parameters), f"{show.count(result.active_parameters)} active"),
+        KeyFigure("Weights", show.gib(result.weights_bytes), f"in {result.precision}"),
     ]
     if result.kv_bytes_per_token:
-        tiles.append(Tile("KV cache", show.size(result.kv_bytes_per_token), "for each token"))
+        tiles.append(KeyFigure("KV cache", show.size(result.kv_bytes_per_token), "for each token"))
     if result.accelerators and not result.whole_catalog:
         first = result.accelerators[0]
-        tiles.append(Tile("Accelerators", show.count(first.needed) if first.needed else "None", first.accelerator))
+        tiles.append(KeyFigure("Accelerators", show.count(first.needed) if first.needed else "None", first.accelerator))
     remedies = []
     for each in result.changes:
         flag, _, value = each.flag.partition(" ")
@@ -59,20 +59,20 @@ def memory_view(result: MemoryResult) -> AnswerView:
     return AnswerView(tiles=tiles, bars=[chart], remedies=remedies)
 
 
-def _train_tiles(result: TrainResult) -> list[Tile]:
-    memory = Tile(
+def _train_tiles(result: TrainResult) -> list[KeyFigure]:
+    memory = KeyFigure(
         "Peak memory",
         show.gib(result.peak_memory_bytes),
         f"of {show.gib(result.memory_capacity_bytes)}; {spread(result.peak_memory_range_bytes, show.gib)}",
     )
     if not result.fits:
         return [memory]
-    run = Tile("Time", show.duration(result.run_s), spread(result.run_range_s, show.duration))
-    cost = Tile("Cost", show.money(result.total_usd), spread(result.total_range_usd, show.money))
+    run = KeyFigure("Time", show.duration(result.run_s), spread(result.run_range_s, show.duration))
+    cost = KeyFigure("Cost", show.money(result.total_usd), spread(result.total_range_usd, show.money))
     return [
-        run if result.run_s else Tile("MFU", show.percent(result.mfu)),
-        cost if result.run_s else Tile("Rent", show.money(result.usd_per_hour), "an hour"),
-        Tile("Step", show.duration(result.step_s), spread(result.step_range_s, show.duration)),
+        run if result.run_s else KeyFigure("MFU", show.percent(result.mfu)),
+        cost if result.run_s else KeyFigure("Rent", show.money(result.usd_per_hour), "an hour"),
+        KeyFigure("Step", show.duration(result.step_s), spread(result.step_range_s, show.duration)),
         memory,
     ]
 
@@ -103,11 +103,11 @@ def train_view(result: TrainResult) -> AnswerView:
     return AnswerView(tiles=_train_tiles(result), bars=bars, plots=plots, remedies=remedies)
 
 
-def latency_tiles(fleet: FleetOption) -> list[Tile]:
+def latency_tiles(fleet: FleetOption) -> list[KeyFigure]:
     if fleet.overloaded:
         capacity = fleet.capacity_requests_per_s
         return [
-            Tile(
+            KeyFigure(
                 "Overloaded above",
                 f"{show.number(capacity)}/s",
                 spread(fleet.capacity_range_requests_per_s, show.number),
@@ -115,9 +115,9 @@ def latency_tiles(fleet: FleetOption) -> list[Tile]:
         ]
     figures = [("Mean TTFT", fleet.ttft_s, fleet.ttft_range_s), ("Mean TPOT", fleet.tpot_s, fleet.tpot_range_s)]
     tiles = [
-        Tile(label, show.duration(each.mean), spread(ends, show.duration)) for label, each, ends in figures if each
+        KeyFigure(label, show.duration(each.mean), spread(ends, show.duration)) for label, each, ends in figures if each
     ]
-    return tiles or [Tile("Mean latency", show.duration(fleet.latency_s.mean if fleet.latency_s else None))]
+    return tiles or [KeyFigure("Mean latency", show.duration(fleet.latency_s.mean if fleet.latency_s else None))]
 
 
 def serve_view(result: ServeResult) -> AnswerView:
@@ -128,8 +128,8 @@ def serve_view(result: ServeResult) -> AnswerView:
     sizes = f"; 80% range {ends[0]:,} to {f'{ends[1]:,}' if ends[1] else 'out of reach'}" if ends else ""
     tokens = f"{show.money(best.usd_per_million_tokens)} a million output tokens" if best.usd_per_million_tokens else ""
     tiles = [
-        Tile("Accelerators", f"{best.accelerators:,}", best.accelerator + sizes),
-        Tile("Cost an hour", show.money(best.usd_per_hour), tokens),
+        KeyFigure("Accelerators", f"{best.accelerators:,}", best.accelerator + sizes),
+        KeyFigure("Cost an hour", show.money(best.usd_per_hour), tokens),
         *latency_tiles(best),
     ]
     points = [
