@@ -5,24 +5,24 @@ import zipfile
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from pathlib import Path, PureWindowsPath
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import tomli_w
 
 import ridgeline
-from ridgeline._api.result import Result
 from ridgeline._base.errors import InputError
 from ridgeline._base.files import read_versioned_toml
 from ridgeline._spec.commands import COMMANDS
 from ridgeline._spec.workload import FORMAT
 from ridgeline._ui.question import PageQuestion, declared, fields_of
 from ridgeline._ui.screening import arguments_of, saved
-from ridgeline._ui.views import view_of
-from ridgeline._ui.views.load_curve import load_curves
 from ridgeline._ui.workers import Event
 
+if TYPE_CHECKING:
+    from ridgeline._api.result import Result
 
-def _asked(command: str, arguments: Mapping[str, Any], **more: object) -> Result:
+
+def _asked(command: str, arguments: Mapping[str, Any], **more: object) -> "Result":
     return getattr(ridgeline, command)(**arguments, **more)
 
 
@@ -30,7 +30,7 @@ def json_answer(command: str, given: Mapping[str, object]) -> Iterator[Event]:
     yield {"json": _asked(command, arguments_of(command, given)).to_json()}
 
 
-def _downloads(question: PageQuestion, result: Result) -> list[str]:
+def _downloads(question: PageQuestion, result: "Result") -> list[str]:
     options = COMMANDS[question.command].options
     launches = result.feasible and "write" in options and (question.command != "plan" or question.job == "rl")
     offered = {
@@ -45,6 +45,10 @@ def _downloads(question: PageQuestion, result: Result) -> list[str]:
 
 def page_answer(question: PageQuestion) -> Iterator[Event]:
     """The answer comes first, and the charts that need reruns follow it."""
+    # The server imports this module too, and starts sooner without the cost model.
+    from ridgeline._ui.views import view_of
+    from ridgeline._ui.views.load_curve import load_curves
+
     arguments = question.arguments()
     whole = {"full": True} if "full" in COMMANDS[question.command].options else {}
     result = _asked(question.command, arguments, **whole)
@@ -54,7 +58,7 @@ def page_answer(question: PageQuestion) -> Iterator[Event]:
         yield {"plots": [asdict(curve) for curve in curves]}
 
 
-def _zipped(folder: Path, result: Result) -> bytes:
+def _zipped(folder: Path, result: "Result") -> bytes:
     if not (paths := sorted(path for path in folder.rglob("*") if path.is_file())):
         raise InputError(" ".join(result.warnings) or "This answer has no launch files.")
     packed = io.BytesIO()

@@ -6,8 +6,9 @@ from importlib import import_module
 import ridgeline
 from ridgeline._ui.access import ANSWERED
 
-for _name in ("ridgeline._ui.tasks", "ridgeline._ui.workers", "matplotlib.figure", "matplotlib.backends.backend_svg"):
-    import_module(_name)
+for _name in ("_ui.tasks", "_ui.views.load_curve"):
+    import_module(f"ridgeline.{_name}")
+import_module("matplotlib.backends.backend_svg")  # it may write its list of fonts, which a worker may not
 for _name in ANSWERED:
     getattr(ridgeline, _name)
 ridgeline.memory("llama-3.1-8b")
