@@ -164,10 +164,3 @@ def test_a_dropped_workload_asks_for_the_files_that_it_names(server):
 def test_a_port_in_use_is_named(server):
     result = CliRunner().invoke(app, ["ui", "--no-open", "--port", str(server.port)])
     assert result.exit_code == 2 and f"--port: {server.port} cannot be used" in result.stderr
-
-
-def test_work_is_timed_out():
-    with tempfile.TemporaryDirectory() as folder, UiServer(Path(folder), "--timeout", "1ms") as hasty:
-        status, answer = hasty.ask("plan", example="deadline")
-        assert status == 504 and "--timeout" in answer["problems"][0]["cause"]
-        assert not hasty.working_folders()

@@ -6,6 +6,9 @@ from importlib import import_module
 import ridgeline
 from ridgeline._ui.access import ANSWERED
 
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 200_000  # imports make many objects and no garbage
+
+gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
 for _name in ("_ui.tasks", "_ui.views.load_curve"):
     import_module(f"ridgeline.{_name}")
 import_module("matplotlib.backends.backend_svg")  # it may write its list of fonts, which a worker may not

@@ -242,3 +242,10 @@ def test_the_page_says_when_the_server_has_gone(page):
         expect(page.locator(".cards")).to_be_visible()
         expect(page.locator("#gone")).to_be_hidden()
     expect(page.locator("#gone")).to_be_visible()
+
+
+def test_work_is_timed_out():
+    with tempfile.TemporaryDirectory() as folder, UiServer(Path(folder), "--timeout", "1ms") as hasty:
+        status, answer = hasty.ask("plan", example="deadline")
+        assert status == 504 and "--timeout" in answer["problems"][0]["cause"]
+        assert not hasty.working_folders()
