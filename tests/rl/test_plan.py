@@ -85,6 +85,8 @@ def test_a_run_goes_along_the_whole_chain(tmp_path):
         ({"generation_tp": 3}, 16, "rl.generation_tp: .*nearest valid value is 4"),
         ({"train_batch": 1000}, 16, "rl.train_batch: .*nearest valid value is 256"),
         ({"placement": "colocated", "off_policy_steps": 1}, 16, "nearest valid value is 0"),
+        ({"stack": "verl"}, 16, "rl.stack: names the trainer.*`framework`"),
+        ({"prompt_tokens": 600, "max_prompt_tokens": 512}, 16, "rl.prompt_tokens: .*nearest valid value is 512"),
         ({"model": "resnet-50"}, 16, "generates no text"),
     ],
 )
@@ -210,3 +212,11 @@ def test_a_config_that_lets_answers_run_on_is_told_so(tmp_path):
     assert any("run on into later steps" in each for each in read_rl_config(tmp_path / "run.sh").warnings)
     (tmp_path / "run.sh").write_text(VERL + pools + "trainer.v1.sampler.max_off_policy_threshold=2")
     assert not any("run on" in each for each in read_rl_config(tmp_path / "run.sh").warnings)
+
+
+@pytest.mark.parametrize(
+    ("stack", "gaps"), [("megatron", []), ("fsdp", []), ("deepspeed", ["training with deepspeed"])]
+)
+def test_a_trainer_that_the_overrides_cannot_start_is_named(stack, gaps):
+    asked = SMALL | {"stack": stack, "placement": "colocated"}
+    assert figures({"rl": asked, "cluster": {"accelerators": 8}}).chosen.overrides.gaps == gaps

@@ -87,3 +87,10 @@ def test_staler_answers_are_never_slower_and_the_search_keeps_to_its_limit():
     assert sorted(steps) == [0, 1, 2, 4]
     assert steps[4] < steps[2] < steps[1]
     assert planner(max_off_policy_steps=0).search(cluster(32)).best.colocated
+
+
+def test_no_replica_given_by_hand_beats_the_search():
+    keys = {"placement": "colocated", "prompts": 2, "max_response_tokens": 16384}  # few and long, which favours width
+    best = planner(**keys).search(cluster(32)).best
+    by_hand = [planner(**keys, generation_tp=tp).search(cluster(32)).best.step_s for tp in (2, 4, 8, 16, 32)]
+    assert best.step_s == pytest.approx(min(by_hand))

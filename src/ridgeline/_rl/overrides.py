@@ -197,6 +197,8 @@ def _gaps(step: RlStep) -> list[str]:
     lacking = {
         f"training in {job.precision}": job.precision != "bf16",
         f"generating in {replica.precision.name}": replica.precision.name not in ("bf16", "fp8"),
+        f"training with {job.stack}": not on_fsdp(job) and step.learner.setup.stack.name != "megatron",
+        f"running on {cluster.accelerator.key}": cluster.accelerator.software not in ("cuda", "rocm"),
         "LoRA": job.lora_rank,
         "the critic": rl.critic and not verl,
         f"the {replica.engine} engine": replica.engine not in (("vllm", "sglang") if verl else ("vllm",)),

@@ -19,7 +19,7 @@ from ridgeline._base.option_table import (
     option,
 )
 from ridgeline._spec import shared_options as shared
-from ridgeline._spec.training_job import TrainingJob
+from ridgeline._spec.training_job import RL_FRAMEWORKS, TrainingJob
 
 MOST_ANSWERS = 2**20  # in one step
 MOST_OFF_POLICY_STEPS = 64
@@ -98,6 +98,8 @@ class RlJob(shared.JobTable):
         if self.prompt_tokens and self.max_prompt_tokens and self.prompt_tokens > self.max_prompt_tokens:
             cause = f"a mean of {self.prompt_tokens:,} is above the longest prompt."
             yield Problem(f"{cause} The nearest valid value is {self.max_prompt_tokens}.", "prompt_tokens")
+        if (self.stack or "").strip().lower().replace("_", "-") in RL_FRAMEWORKS:
+            yield Problem("names the trainer: megatron, or fsdp. Give verl or nemo-rl as `framework`.", "stack")
         if mean and self.lengths:
             yield Problem("the table of lengths already gives the mean. Keep one.", "response_tokens")
         if self.placement == "colocated" and self.generation_accelerators:

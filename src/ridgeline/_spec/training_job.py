@@ -17,7 +17,7 @@ _OBJECTIVE = one_of(("sft", "dpo", "pairs"), "objective", orpo="pairs", simpo="p
 _DISPATCH = one_of(("all-to-all", "deepep"), "dispatch", alltoall="all-to-all")
 _TARGETS = ValueType("NAMES", parse_lora_targets)
 _LAYERS = WHOLE.within(1, limits.MODEL_DIMENSION)
-_RL_STACKS = ("verl", "nemo-rl", "nemorl", "openrlhf", "slime", "areal", "skyrl", "prime-rl")
+RL_FRAMEWORKS = ("verl", "nemo-rl", "nemorl", "openrlhf", "slime", "areal", "skyrl", "prime-rl")
 _STACKS = "the stack's"
 
 
@@ -65,7 +65,7 @@ class TrainingJob(CanvasOptions, JobTable):
     sequence_parallel: bool | None = option(SWITCH, "Split norms over the tensor ranks.", unset="on")
 
     def problems(self) -> Iterator[Problem]:
-        if (self.stack or "").strip().lower().replace("_", "-") in _RL_STACKS:
+        if (self.stack or "").strip().lower().replace("_", "-") in RL_FRAMEWORKS:
             cause = f"{self.stack} also generates, which takes most of its step. Plan that with an [rl] workload"
             yield Problem(f"{cause}: `ridgeline plan --example rl`, or `ridgeline plan --config FILE`.", "stack")
         if self.tokens and self.samples:
