@@ -13,7 +13,7 @@ _HARDWARE_SLOWDOWN, _ITS_CAUSES = 0x08, 0x40 | 0x80
 
 
 @dataclass(frozen=True)
-class Reading:
+class SensorReading:
     """None where the board does not report the figure."""
 
     clock_hz: float | None
@@ -38,9 +38,9 @@ class Sensors:
                 return getattr(self.library, f"nvmlDeviceGet{name}")(self.handle, *arguments) * scale
         return None
 
-    def read(self) -> Reading:
+    def read(self) -> SensorReading:
         bits = self._ask("CurrentClocksEventReasons CurrentClocksThrottleReasons")
-        return Reading(
+        return SensorReading(
             clock_hz=self._ask("ClockInfo", self.library.NVML_CLOCK_SM, scale=1e6),
             power_w=self._ask("PowerUsage", scale=1e-3),
             temperature_c=self._ask("TemperatureV Temperature", self.library.NVML_TEMPERATURE_GPU),

@@ -42,7 +42,7 @@ def summarize(
     precision: str,
     window_flops: float,
     times_s: Sequence[float],
-    readings: Sequence[nvml.Reading],
+    readings: Sequence[nvml.SensorReading],
     limit_w: float | None,
 ) -> Sustained:
     quarter = max(1, len(times_s) // 4)
