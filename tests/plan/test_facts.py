@@ -1,0 +1,45 @@
+"""What a sentence states is in the JSON as a value."""
+
+import pytest
+from plan.plan_files import PRETRAINING, planned
+
+from ridgeline import network
+from ridgeline._api.assumed import assumed_values
+from ridgeline._spec.catalog import find_node
+from ridgeline._spec.prices import choose_prices
+
+
+def figures(entries):
+    return {name: value for entry in entries for name, value in entry.figures.items()}
+
+
+def test_the_network_that_was_assumed():
+    stated = figures(network("all_reduce", "1GiB", on="h100", accelerators=16).assumed)
+    assert stated["network_bytes_per_s"] == 8 * 400e9 / 8  # a DGX H100 has eight 400 Gb/s ports
+    assert (stated["node_accelerators"], stated["oversubscription"], stated["routing"]) == (8, 1, "adaptive")
+    given = network("all_reduce", "1GiB", on="h100", accelerators=16, network="100Gb/s", routing="ecmp")
+    assert not {"network_bytes_per_s", "routing"} & set(figures(given.assumed))
+
+
+def test_what_a_hardware_file_leaves_open(tmp_path):
+    path = tmp_path / "part.toml"
+    rates = 'memory = "80 GiB"\nmemory_bandwidth = "3350 GB/s"\nflops = { bf16 = "989 TFLOP/s" }'
+    path.write_text(f"format = 1\n[accelerator]\n{rates}\n[node]\ncount = 2\ncpu_cores = 4\n")
+    stated = figures(assumed_values(find_node(path).assumptions))
+    assert stated["host_memory_bytes"] == 256 * 2**30
+    assert stated["host_link_bytes_per_s"] == pytest.approx(32e9, rel=0.02)
+    assert "cpu_cores" not in stated
+
+
+def test_each_price_that_the_sentence_names():
+    (entry,) = choose_prices(["h100-sxm", "b200"]).assumptions
+    assert [price.accelerator for price in entry.figures["prices"]] == ["h100-sxm", "b200"]
+    assert all(f"{price.accelerator} ${price.usd_per_hour:.2f}" in entry.what for price in entry.figures["prices"])
+
+
+def test_a_plan_turns_on_prices_where_the_other_commands_do(tmp_path):
+    result = planned(tmp_path, PRETRAINING, {"cluster.accelerator": ["h100-sxm", "b200"], "cost.pay": "on-demand"})
+    first, second = result.options
+    turn = result.decision.price_turn
+    assert (turn.winner, turn.rival) == (first.accelerator, second.accelerator)
+    assert turn.winner_above_usd == pytest.approx(result.cost.rent_usd_per_hour * second.total_usd / first.total_usd)
