@@ -12,15 +12,21 @@ from ridgeline._spec.hardware import Cluster, Node
 from ridgeline._spec.layout import Layout
 from ridgeline._spec.training_job import TrainingJob
 from ridgeline._training.pruning import pruned_search
+from ridgeline._training.recipe import USUAL_LORA_RANK
 from ridgeline._training.savers import saver_ladders
 from ridgeline._training.search import Estimate, Search, search, settled_job
 from ridgeline._training.setup import Setup, settle
 
 PAYING_SPEEDUP = 1.5  # below this, a doubling wastes more than half of what it adds
 _DOUBLINGS_BEYOND = 3
-_USUAL_LORA_RANK = 16
 _SHORTEST_SEQ_LEN = 256
 _UNPINNED = {name: None for name in Layout().columns() if name != "dp"}
+
+
+def shorter_sequences(setup: Setup) -> list[Settings]:
+    """Each half as long as the one before."""
+    halved = (int(setup.seq_len) >> n for n in range(1, 12))
+    return [{"seq_len": length} for length in halved if length >= _SHORTEST_SEQ_LEN]
 
 
 @dataclass(frozen=True)
@@ -119,9 +125,8 @@ def _ladders(found: Search) -> Iterator[Iterable[Settings]]:
     roomier = [a for a in kin if a.memory_bytes > part.memory_bytes and a.host_link_bytes_per_s]
     yield ({"on": other.key} for other in sorted(roomier, key=lambda other: other.memory_bytes))
     if not setup.model.counts_samples:
-        adapted = {} if job.lora_rank else {"lora_rank": _USUAL_LORA_RANK}
-        lengths = [int(setup.seq_len) >> n for n in range(1, 12) if int(setup.seq_len) >> n >= _SHORTEST_SEQ_LEN]
-        shorter = [{"seq_len": length} for length in lengths]
+        adapted = {} if job.lora_rank else {"lora_rank": USUAL_LORA_RANK}
+        shorter = shorter_sequences(setup)
         yield shorter
         if adapted:
             yield (adapted | flags for flags in ({}, *shorter))

@@ -7,6 +7,8 @@ from ridgeline._spec.choices import PROJECTIONS
 from ridgeline._spec.training_job import TrainingJob
 from ridgeline._training.stacks import Stack
 
+USUAL_LORA_RANK = 16
+
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:

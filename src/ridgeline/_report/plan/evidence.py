@@ -84,17 +84,18 @@ def _choice_notes(choice: Choice, compared: bool) -> list[str]:
     return notes
 
 
-def _questions(plan: Plan) -> list[str]:
-    """One line for a question, however many vendors it goes to."""
+def _open_points(plan: Plan) -> list[str]:
+    """The parts that cannot be launched; then one line for a question, however many vendors it goes to."""
     asked: dict[Check, list[str]] = {}
     for choice in plan.choices:
         for question in choice.run.screening.questions if choice.run.feasible else []:
             asked.setdefault(question, []).append(choice.name)
-    return [f"Open for {show.listing(names)}: {question.reason}" for question, names in asked.items()]
+    unusable = [f"{name} is ruled out: {cause}" for name, cause in plan.unusable.items()]
+    return unusable + [f"Open for {show.listing(names)}: {question.reason}" for question, names in asked.items()]
 
 
 def questions_section(plan: Plan) -> Section | None:
-    notes = [*(f"{name} is ruled out: {cause}" for name, cause in plan.unusable.items()), *_questions(plan)]
+    notes = _open_points(plan)
     return Section("Open points", [Bullets(notes)], "if-room") if notes else None
 
 
@@ -111,7 +112,7 @@ def _ways(plan: Plan) -> str:
 def choices_section(plan: Plan) -> Section | None:
     compared = len(plan.choices) + len(plan.unusable) > 1
     notes = [note for choice in plan.choices for note in _choice_notes(choice, compared)]
-    notes += [*(f"{name} is ruled out: {cause}" for name, cause in plan.unusable.items()), *_questions(plan)]
+    notes += _open_points(plan)
     if not compared:
         return Section("Requirements", [Bullets(notes)], "if-room") if notes else None
     span = "the run's" if plan.run.ends else f"over {show.duration(plan.run.money.horizon_s)}"

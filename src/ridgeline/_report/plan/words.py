@@ -28,8 +28,9 @@ def fleet_text(run: Run) -> str:
 
 
 def lowered(sentence: str) -> str:
-    """A sentence as a clause."""
-    return sentence[0].lower() + sentence[1:].rstrip(".")
+    """A sentence as a clause. A first word such as NVLink or H100 keeps its capital."""
+    is_name = sentence[1:2].isupper() or sentence[1:2].isdigit()
+    return (sentence if is_name else sentence[0].lower() + sentence[1:]).rstrip(".")
 
 
 def signed(change: float) -> str:

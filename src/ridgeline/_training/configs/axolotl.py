@@ -5,6 +5,7 @@ from ridgeline._training.configs import trainer
 from ridgeline._training.configs.reading import Entry, FileKeys
 from ridgeline._training.configs.sharding import follow_deepspeed, read_fsdp, read_replicas
 from ridgeline._training.launch.axolotl import FSDP, LIGER_KERNELS, LIGER_PLUGIN
+from ridgeline._training.recipe import USUAL_LORA_RANK
 
 _OBJECTIVES = {"dpo": "dpo", "ipo": "dpo", "orpo": "pairs", "simpo": "pairs"}
 _OLD_ATTENTIONS = {
@@ -31,8 +32,8 @@ def _adapter(source: FileKeys) -> None:
     if adapter.off:
         adapter.sets(lora_rank=None)
         source.asked.update(key for key in source.values if key.startswith("lora_"))
-        lora = {"adapter": "lora", "lora_r": trainer.USUAL_LORA_RANK, "lora_alpha": 32, "lora_target_linear": True}
-        source.offer("lora_rank", trainer.USUAL_LORA_RANK, lora)
+        lora = {"adapter": "lora", "lora_r": USUAL_LORA_RANK, "lora_alpha": 32, "lora_target_linear": True}
+        source.offer("lora_rank", USUAL_LORA_RANK, lora)
         source.offer("precision", "nf4", lora | four_bits)
         return
     if adapter.text not in ("lora", "qlora"):
@@ -152,9 +153,7 @@ def read_axolotl(source: FileKeys) -> None:
     (model := entry("base_model")).sets(model=model.value)
     entry("sequence_len", default=512).counts("seq_len")
     entry("micro_batch_size", default=1).counts("micro_batch")
-    entry("gradient_accumulation_steps", default=1).counts("accumulation")
-    if (steps := entry("max_steps")).known and not steps.text.startswith("-") and steps.whole:
-        steps.counts("steps")
+    trainer.read_step_counts(source)
     packs = source.any_on("sample_packing", "pad_to_sequence_len").on
     source.reading.packs = packs
     if not (rl := entry("rl")).off:

@@ -95,7 +95,8 @@ def training_command(script: Script, path: Path) -> TrainingCommand:
             raise InputError(f"{path}: has {len(found)} commands that train. Give a script with one.")
         if found:
             return _parse(max(reversed(found), key=len), tool)
-    raise InputError(f"{path}: no command in it starts a trainer that Ridgeline knows. Describe the job with flags.")
+    cure = "Describe the job with flags or, for verl and NeMo-RL, use `ridgeline plan --config`."
+    raise InputError(f"{path}: no command in it starts a trainer that Ridgeline knows. {cure}")
 
 
 def read_launcher(reading: ConfigReading, path: Path, script: Script, command: TrainingCommand) -> FileKeys:

@@ -7,9 +7,9 @@ from ridgeline._base import limits
 from ridgeline._base.errors import InputError
 from ridgeline._cost.constants import Constants
 from ridgeline._spec.config_facts import ConfigKey
-from ridgeline._training.advice import HardwareRequest, changed_cluster
+from ridgeline._training.advice import HardwareRequest, changed_cluster, shorter_sequences
 from ridgeline._training.configs import JobConfig
-from ridgeline._training.configs.trainer import USUAL_LORA_RANK
+from ridgeline._training.recipe import USUAL_LORA_RANK
 from ridgeline._training.search import Estimate, Search, search
 from ridgeline._training.space import divisors
 
@@ -48,7 +48,6 @@ _SPEEDERS: tuple[_Change, ...] = (
 _SPLITS = ("tp", "pp", "cp", "ep", "virtual_stages", "micro_batch", "sharding", "recompute", "sequence_parallel")
 _LEAST_GAIN = 1.03
 _LEAST_SAVING = 0.995
-_SHORTEST_SEQ_LEN = 256
 _MOST_DOUBLINGS = 6
 
 
@@ -192,9 +191,8 @@ class _Editor:
         alone = [edit for change, edit in self.each(written, _SAVERS) if _is_safe(edit) and "micro_batch" not in change]
         found = [*alone, max(smaller, key=_speed, default=None), self.squeezed(written), self.searched(written)]
         found += [self.first_that_fits([change], compromise=True) for change in _COMPROMISES]
-        lengths = [int(setup.seq_len) >> n for n in range(1, 12) if int(setup.seq_len) >> n >= _SHORTEST_SEQ_LEN]
         if not any(edit and not edit.changes_training for edit in found):
-            found.append(self.first_that_fits(({"seq_len": length} for length in lengths[:4]), compromise=True))
+            found.append(self.first_that_fits(shorter_sequences(setup)[:4], compromise=True))
             counts = (setup.cluster.accelerators << n for n in range(1, _MOST_DOUBLINGS + 1))
             found.append(self.first_that_fits(({"accelerators": n} for n in counts if n <= limits.ACCELERATORS), False))
         # Where the job fits tightly as it is, an edit must do better than that.

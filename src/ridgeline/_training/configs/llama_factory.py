@@ -2,6 +2,7 @@
 
 from ridgeline._training.configs import trainer
 from ridgeline._training.configs.reading import FileKeys
+from ridgeline._training.recipe import USUAL_LORA_RANK
 
 _STAGES = {"pt": "sft", "sft": "sft", "dpo": "dpo", "rm": "pairs", "kto": "dpo", "ppo": "sft"}
 _STAGES_PRICED_AS = {"rm": "pairs with a language model's head", "kto": "dpo", "ppo": trainer.GENERATES}
@@ -15,8 +16,8 @@ def _adapter(source: FileKeys) -> None:
         kind.sets(lora_rank=None)
         if kind.text == "freeze":
             kind.unpriced("full")
-        lora = {"finetuning_type": "lora", "lora_rank": trainer.USUAL_LORA_RANK}
-        source.offer("lora_rank", trainer.USUAL_LORA_RANK, lora)
+        lora = {"finetuning_type": "lora", "lora_rank": USUAL_LORA_RANK}
+        source.offer("lora_rank", USUAL_LORA_RANK, lora)
         source.offer("precision", "nf4", lora | {"quantization_bit": 4})
         source.offer("master_weights", False, {"pure_bf16": True})
         return

@@ -35,7 +35,6 @@ _MODULES: dict[str, tuple[str, ...]] = {
     "w1": ("gate",),
     "w3": ("up",),
 }
-USUAL_LORA_RANK = 16
 GENERATES = "its training step, without generation or reward models"
 
 
@@ -88,13 +87,17 @@ def read_checkpointing(source: FileKeys, switch: Entry) -> None:
         offload.toggles("activation_offload")
 
 
+def read_step_counts(source: FileKeys) -> None:
+    source.entry("gradient_accumulation_steps", default=1).counts("accumulation")
+    if (steps := source.entry("max_steps")).known and not steps.text.startswith("-") and steps.whole:
+        steps.counts("steps")
+
+
 def read_step(source: FileKeys, half: str) -> None:
     """The batch, the number format, the optimizer and the compiler. `half` is the format if none is chosen."""
     entry = source.entry
     entry("per_device_train_batch_size", default=8).counts("micro_batch")
-    entry("gradient_accumulation_steps", default=1).counts("accumulation")
-    if (steps := entry("max_steps")).known and not steps.text.startswith("-") and steps.whole:
-        steps.counts("steps")
+    read_step_counts(source)
     chosen = source.any_on("bf16", "fp16")
     chosen.sets(precision=chosen.key if chosen.on else "fp32" if chosen.stated else half)
     if source.reading.value("precision") == "fp32":

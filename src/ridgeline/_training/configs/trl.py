@@ -4,6 +4,7 @@ from ridgeline._base.files import JsonObject
 from ridgeline._training.configs import trainer
 from ridgeline._training.configs.reading import Entry, FileKeys
 from ridgeline._training.configs.sharding import read_accelerate
+from ridgeline._training.recipe import USUAL_LORA_RANK
 
 _DROPPED_KEYS = ("max_seq_length", "torch_dtype", "use_liger", "max_prompt_length", "use_flash_attention_2")
 _GENERATION_KEYS = ("num_generations", "reward_funcs", "use_vllm", "max_completion_length", "vllm_mode")
@@ -41,7 +42,7 @@ def _adapter(source: FileKeys) -> None:
         peft.sets(lora_rank=None)
         source.asked.update(key for key in source.values if key.startswith("lora_"))
         lora = {"use_peft": True, "lora_target_modules": "all-linear", trainer.weights_dtype(source).key: "bfloat16"}
-        source.offer("lora_rank", trainer.USUAL_LORA_RANK, lora)
+        source.offer("lora_rank", USUAL_LORA_RANK, lora)
         source.offer("precision", "nf4", lora | {"load_in_4bit": True})
         return
     entry("lora_r", default=16).counts("lora_rank")

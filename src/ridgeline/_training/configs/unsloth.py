@@ -2,6 +2,7 @@
 
 from ridgeline._training.configs import trainer
 from ridgeline._training.configs.reading import Entry, FileKeys
+from ridgeline._training.recipe import USUAL_LORA_RANK
 
 _EVERY_PROJECTION = "q_proj,k_proj,v_proj,o_proj,gate_proj,up_proj,down_proj"
 
@@ -26,8 +27,8 @@ def read_unsloth(source: FileKeys) -> None:
     else:
         kind.sets(lora_rank=None)
         source.asked.update(key for key in source.values if key.startswith("lora."))
-        lora = {kind.key: "lora", "lora.lora_r": trainer.USUAL_LORA_RANK, narrow.key: False}
-        source.offer("lora_rank", trainer.USUAL_LORA_RANK, lora)
+        lora = {kind.key: "lora", "lora.lora_r": USUAL_LORA_RANK, narrow.key: False}
+        source.offer("lora_rank", USUAL_LORA_RANK, lora)
     source.offer("precision", "nf4", {kind.key: "lora", narrow.key: True})
 
     mode = entry("training.gradient_checkpointing", default="unsloth")
