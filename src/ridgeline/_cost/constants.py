@@ -50,7 +50,8 @@ class Constants:
         return cast("float", self.values[name if name in self.values else generic_name(name)])
 
     def has_profile(self, area: str, profile: str) -> bool:
-        return any(key.startswith(f"{area}.") and key.endswith(f"@{profile}") for key in self.values)
+        start, end = f"{area}.", f"@{profile}"
+        return any(key.endswith(end) and key.startswith(start) for key in self.values)
 
     def with_values(self, values: Mapping[str, Values]) -> "Constants":
         return replace(self, values={**self.values, **values})

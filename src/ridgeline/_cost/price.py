@@ -1,9 +1,10 @@
 """The one function that prices operators on a cluster."""
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 
 import numpy as np
 
+from ridgeline._base.arrays import Values
 from ridgeline._cost.constants import Constants
 from ridgeline._cost.kernels import KernelCurves
 from ridgeline._cost.ledger import Ledger, Row
@@ -42,7 +43,15 @@ def _kernel_row(kernel: Kernel, curves: KernelCurves | CpuCurves, basis: str) ->
     )
 
 
-def _collective_row(collective: Collective, cluster: Cluster, constants: Constants, software: Software) -> Row:
+def _call_key(collective: Collective) -> Hashable:
+    """Equal for collectives of which one call takes as long."""
+    columns = (
+        np.asarray(each, dtype=np.float64) for each in (collective.size_bytes, collective.ranks, collective.stride)
+    )
+    return collective.operation, collective.group, *((each.shape, each.tobytes()) for each in columns)
+
+
+def _call_s(collective: Collective, cluster: Cluster, constants: Constants, software: Software) -> Values:
     call = collective.operation, collective.size_bytes, collective.ranks, collective.stride, cluster, constants
     crosses = collective.ranks * collective.stride > cluster.domain
     if np.any(crosses):
@@ -54,11 +63,15 @@ def _collective_row(collective: Collective, cluster: Cluster, constants: Constan
     if software.direct_all_reduce and collective.group == "tensor" and collective.operation == "all_reduce":
         direct_s = direct_all_reduce_s(collective.size_bytes, int(collective.ranks), cluster.accelerator, constants)
         seconds = np.minimum(seconds, direct_s)
+    return seconds * software.collective_slowdown + software.rank_wait_s
+
+
+def _collective_row(collective: Collective, call_s: Values) -> Row:
     calls = collective.repeat * np.greater(collective.ranks, 1)
     return Row(
         name=collective.name,
         part=collective.part,
-        seconds=calls * (seconds * software.collective_slowdown + software.rank_wait_s),
+        seconds=calls * call_s,
         basis="fitted on nccl-tests",
         group=collective.group,
         moved_bytes=calls * collective.size_bytes,
@@ -71,9 +84,12 @@ def price(operators: Iterable[Operator], cluster: Cluster, constants: Constants,
     curves = _curves(cluster.accelerator, constants, software)
     basis = _kernel_basis(cluster.accelerator, constants)
     rows = []
+    calls_s: dict[Hashable, Values] = {}  # most collectives recur, in other layers and in the backward pass
     for operator in operators:
         if isinstance(operator, Kernel):
             rows.append(_kernel_row(operator, curves, basis))
         elif np.any(np.greater(operator.ranks, 1) & np.greater(operator.repeat, 0)):
-            rows.append(_collective_row(operator, cluster, constants, software))
+            if (key := _call_key(operator)) not in calls_s:
+                calls_s[key] = _call_s(operator, cluster, constants, software)
+            rows.append(_collective_row(operator, calls_s[key]))
     return Ledger(tuple(rows))
