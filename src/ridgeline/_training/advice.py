@@ -23,7 +23,7 @@ _SHORTEST_SEQ_LEN = 256
 _UNPINNED = {name: None for name in Layout().columns() if name != "dp"}
 
 
-def shorter_sequences(setup: Setup) -> list[Settings]:
+def shorter_sequences(setup: Setup) -> list[dict[str, int]]:
     """Each half as long as the one before."""
     halved = (int(setup.seq_len) >> n for n in range(1, 12))
     return [{"seq_len": length} for length in halved if length >= _SHORTEST_SEQ_LEN]
