@@ -21,10 +21,6 @@ def backed_sentence(option: FleetOption, backed: FleetOption) -> str:
     return f"The best fleet that measured runs back is {fleet_name(backed)} ({replicas_name(backed)}){price}."
 
 
-def api_is_cheaper(answer: ServingAnswer) -> bool:
-    return answer.api is not None and answer.api.api_usd_per_hour < answer.api.hosting_usd_per_hour
-
-
 def rests_on_one_seller(answer: ServingAnswer) -> bool:
     return answer.price is not None and answer.price.kind == "market" and len(answer.price.sellers) == 1
 
@@ -57,5 +53,5 @@ def alerts(answer: ServingAnswer) -> Iterator[str]:
         yield turn_sentence(answer.turn)
     if answer.price and rests_on_one_seller(answer):
         yield price_sentence(answer.price)
-    if answer.api and api_is_cheaper(answer):
+    if answer.api and answer.api.api_is_cheaper:
         yield api_sentence(answer.api)

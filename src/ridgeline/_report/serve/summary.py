@@ -8,7 +8,7 @@ from ridgeline._base.shell import own_flags
 from ridgeline._report.prices import basis_phrase, price_sentence
 from ridgeline._report.render.document import Block, Bullets, Code, Document, Facts, Paragraph, Section, Table
 from ridgeline._report.serve.advice import advice_texts
-from ridgeline._report.serve.alerts import api_is_cheaper, cheaper_routing, rests_on_one_seller
+from ridgeline._report.serve.alerts import cheaper_routing, rests_on_one_seller
 from ridgeline._report.serve.money import api_sentence, token_costs_sentence
 from ridgeline._report.serve.refusals import refusal_text
 from ridgeline._report.serve.what_if import day_section, frontier_section, what_if_sections
@@ -253,7 +253,7 @@ def _cost_section(answer: ServingAnswer) -> Section:
     """What the alerts have said is left out."""
     lines = [price_sentence(answer.price)] if answer.price and not rests_on_one_seller(answer) else []
     lines += [token_costs_sentence(answer.token_costs)] if answer.token_costs else []
-    lines += [api_sentence(answer.api)] if answer.api and not api_is_cheaper(answer) else []
+    lines += [api_sentence(answer.api)] if answer.api and not answer.api.api_is_cheaper else []
     return Section("Cost", [Bullets(lines)] if lines else [], "if-room")
 
 
