@@ -38,7 +38,7 @@ test-systems: .venv/.dev
 
 # Lists the files with lines that no test runs; htmlcov/index.html shows the lines.
 coverage:
-	$(MAKE) test ARGS="--cov --cov-report term --cov-report html"
+	$(MAKE) test ARGS="--cov --cov-report term --cov-report html $(ARGS)"
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -84,7 +84,9 @@ class _PoolHistory:
 def _pool_causes_s(history: _PoolHistory, caps: OwnerCaps, in_service: Array, idle_elsewhere: Array) -> Array:
     jobs, totals_s = history.demand.jobs, np.zeros(len(WAIT_CAUSES))
     waited = np.flatnonzero(history.demand.scored & (history.demand.observed_wait_s > 0))
-    owners = (jobs.user * bool(caps.user)) * (int(jobs.team.max()) + 1) + jobs.team * bool(caps.team)
+    users = jobs.user if caps.user else np.zeros_like(jobs.user)
+    teams = jobs.team if caps.team else np.zeros_like(jobs.team)
+    owners = users * (int(jobs.team.max()) + 1) + teams
     for _, some in groups(owners[waited]):
         own = waited[some]
         allowed = np.minimum(

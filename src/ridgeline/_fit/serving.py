@@ -70,7 +70,7 @@ SUITE = Suite(
     iterations=15,
     settle=_settled,
     also_calibrates=AREAS,
-    traits=lambda benchmark: traits(benchmark.replica) + [SEPARATE_POOLS] * bool(benchmark.prefill),
+    traits=lambda benchmark: traits(benchmark.replica) + ([SEPARATE_POOLS] if benchmark.prefill else []),
     accelerators=lambda benchmark: benchmark.replica.accelerators,
     apart=("power_w",),
 )

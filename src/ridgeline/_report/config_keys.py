@@ -1,7 +1,8 @@
 """The keys of another tool's config, as its own files spell them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 
+from ridgeline._report.render.document import Block, Bullets, Paragraph
 from ridgeline._spec.config_facts import ConfigKey, UnpricedKey
 
 
@@ -32,3 +33,11 @@ def some_of(items: Iterable[str], letters: int) -> str:
 
 def unpriced_text(key: UnpricedKey) -> str:
     return key_text(key) + (f" (priced as {key.priced_as})" if key.priced_as else "")
+
+
+def unread_blocks(unpriced: Sequence[UnpricedKey], harmless: Sequence[str]) -> Iterator[Block]:
+    if unpriced:
+        yield Paragraph("Not priced:")
+        yield Bullets([unpriced_text(key) for key in unpriced])
+    if harmless:
+        yield Paragraph(f"No bearing on memory or speed: {', '.join(harmless)}.")

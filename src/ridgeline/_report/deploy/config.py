@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ridgeline._base import show
-from ridgeline._report.config_keys import key_text, some_of, unpriced_text, value_text
-from ridgeline._report.render.document import Block, Bullets, Facts, Paragraph, Section, Table
+from ridgeline._report.config_keys import key_text, some_of, unpriced_text, unread_blocks, value_text
+from ridgeline._report.render.document import Block, Facts, Paragraph, Section, Table
 from ridgeline._serving.configs import ServiceConfig
 from ridgeline._serving.configs.call import engine_flags
 from ridgeline._serving.configs.faults import ConfigFault
@@ -38,6 +38,11 @@ def _fault_text(fault: ConfigFault, config: ServiceConfig) -> str:
         case "length-over-cache":
             length = key or f"the model's whole context of {needed} tokens"
             return f"It will not start: {length} is more than the cache of {limit} tokens holds. Lower --max-model-len."
+        case "length-over-context":
+            return (
+                f"{key} is beyond the model's context of {limit} tokens. vLLM starts only if the checkpoint or "
+                "--hf-overrides scales its positions, or with VLLM_ALLOW_LONG_MAX_MODEL_LEN=1."
+            )
         case "requests-too-long":
             return f"{key} refuses {show.percent(fault.refused_share)} of these requests, which reach {needed} tokens."
         case "small-cache":
@@ -101,8 +106,4 @@ def config_section(config: ServiceConfig, *, full: bool) -> Section:
     ]
     if config.named.by_name:
         blocks.append(Paragraph(f"The model is taken to have the shape of {config.named.model.name}, by its name."))
-    if config.unpriced:
-        blocks += [Paragraph("Not priced:"), Bullets([unpriced_text(key) for key in config.unpriced])]
-    if config.harmless:
-        blocks.append(Paragraph(f"No bearing on memory or speed: {', '.join(config.harmless)}."))
-    return Section(title, blocks)
+    return Section(title, [*blocks, *unread_blocks(config.unpriced, config.harmless)])

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ridgeline._base import show
-from ridgeline._report.config_keys import key_text, some_of, unpriced_text, value_text
+from ridgeline._report.config_keys import key_text, some_of, unpriced_text, unread_blocks, value_text
 from ridgeline._report.render.document import Block, Bullets, Facts, Paragraph, Section, Table
 from ridgeline._report.train import words
 from ridgeline._spec.config_facts import ConfigSetting
@@ -85,11 +85,7 @@ def config_section(config: JobConfig, *, full: bool) -> Section:
     rows = [_setting_row(each, each.origin) for each in config.settings.values() if each.value is not None]
     rows += [_setting_row(each, "overridden") for each in config.overridden if each.origin == "file"]
     blocks: list[Block] = [Table(("Setting", "From", "Key"), rows)]
-    if config.unpriced:
-        blocks += [Paragraph("Not priced:"), Bullets([unpriced_text(key) for key in config.unpriced])]
-    if config.harmless:
-        blocks.append(Paragraph(f"No bearing on memory or speed: {', '.join(config.harmless)}."))
-    return Section(title, blocks)
+    return Section(title, [*blocks, *unread_blocks(config.unpriced, config.harmless)])
 
 
 def _instruction(edit: Edit, best: Estimate, config: JobConfig) -> str:

@@ -21,7 +21,15 @@ _SAMPLE_REQUESTS = 4000
 class ConfigFault:
     """The fleet is priced all the same."""
 
-    code: Literal["removed-flag", "layout", "accelerators", "length-over-cache", "requests-too-long", "small-cache"]
+    code: Literal[
+        "removed-flag",
+        "layout",
+        "accelerators",
+        "length-over-cache",
+        "length-over-context",
+        "requests-too-long",
+        "small-cache",
+    ]
     key: ConfigKey | None = None
     limit: float | None = None  # the accelerators or the tokens that there are
     needed: float | None = None
@@ -34,6 +42,9 @@ def _length_faults(pool: PoolReading, priced: TokenReplica, load: Load) -> Itera
     longest = int(str(key.value)) if key else priced.replica.model.max_context
     if longest and pool.call.engine == "vllm" and not priced.holds(Shape(longest - 1, 1)):
         yield ConfigFault("length-over-cache", key, limit=cache_tokens, needed=longest)
+    context = priced.replica.model.max_context
+    if longest and context and longest > context and pool.call.engine == "vllm":
+        yield ConfigFault("length-over-context", key, limit=context, needed=longest)
     most = load.longest.input_tokens + load.longest.output_tokens
     if key and longest and most > longest:
         drawn = load.log.requests if load.log else load.draw(_SAMPLE_REQUESTS)

@@ -56,7 +56,7 @@ def _node_labels(pod: JsonObject) -> Iterator[tuple[str, object]]:
             yield str(rule.get("key")), ",".join(map(str, _items(rule.get("values"))))
 
 
-class _Walk:
+class _ManifestWalk:
     def __init__(self, resources: Sequence[tuple[Path, JsonObject]]) -> None:
         self.of_kind: dict[str, list[JsonObject]] = {}
         for _, resource in resources:
@@ -165,7 +165,7 @@ def _expanded(word: str, variables: Mapping[str, str]) -> str:
 
 
 def calls_in_manifests(resources: Sequence[tuple[Path, JsonObject]]) -> list[EngineCall]:
-    walk = _Walk(resources)
+    walk = _ManifestWalk(resources)
     return [call for file, resource in resources for call in walk.resource(file, resource)]
 
 

@@ -149,7 +149,7 @@ def _racks(fleet: Fleet) -> int | None:
             free += [0] * (replicas * math.ceil(size / rack))
         else:
             full, rest = divmod(replicas, rack // size)
-            free += [rack % size] * full + [rack - rest * size] * bool(rest)
+            free += [rack % size] * full + ([rack - rest * size] if rest else [])
     return len(free)
 
 

@@ -228,7 +228,7 @@ class Load:
 
     def _own_tokens(self, shape: Shape) -> float:
         """Of the mean prompt: without the shared prefix, and leaving room in the mean for any long prompts."""
-        long_share = LONG_PROMPT_SHARE * bool(self.long_prompt)
+        long_share = LONG_PROMPT_SHARE if self.long_prompt else 0.0
         return max((shape.input_tokens - long_share * self.long_prompt) / (1 - long_share) - self.shared_prefix, 0)
 
     def _random(self, count: int, replicas: int, of: int, sticky: bool) -> Requests:

@@ -138,7 +138,8 @@ def time_column(table: InputTable) -> str | None:
 def read_times_s(table: InputTable, name: str, notes: list[str]) -> Array:
     """Since 1970 where the log has dates."""
     if name == ARRIVAL and DATE in table and _MINUTES.fullmatch(table.cell(0, name)):  # beside a date, 14:05 is a clock
-        table = table.with_text({name: [cell + ":00" * bool(_MINUTES.fullmatch(cell)) for cell in table.text(name)]})
+        with_seconds = [f"{cell}:00" if _MINUTES.fullmatch(cell) else cell for cell in table.text(name)]
+        table = table.with_text({name: with_seconds})
     times, dates = table.times(name, required=True), table.holds_dates(name)
     clock_s = None
     if name == ARRIVAL:
