@@ -137,6 +137,8 @@ def test_a_pipelines_folder_is_read_and_other_classes_are_unsupported(tmp_path):
 def test_a_service_of_text_points_to_the_diffusion_table():
     with pytest.raises(InputError, match=r"serving\.model: flux.1-dev is a diffusion model.*\[diffusion\]"):
         ridgeline.plan({"serving": {"model": "flux", "rate": 1}})
+    with pytest.raises(InputError, match=r"serving\.steps: is for a diffusion model.*\[diffusion\]"):
+        ridgeline.plan({"serving": {"model": "flux", "rate": 1, "steps": 20}})
 
 
 def test_the_range_is_wider_where_no_run_was_measured():

@@ -99,9 +99,8 @@ class FleetSizer:
             full, rest = divmod(share, len(batch_s))
             end_s = full * batch_s[-1] + (batch_s[rest - 1] if rest else 0.0)
             batches = np.bincount([len(batch_s) - 1, max(rest - 1, 0)], [full, rest > 0], len(batch_s))
-            return QueueRun(
-                np.linspace(batch_s[min(share, len(batch_s)) - 1], end_s, 101), batches * job.offline / share
-            )
+            done_s = np.linspace(batch_s[min(share, len(batch_s)) - 1], end_s, 101)
+            return QueueRun(done_s, batches * job.offline / share)
         busy = (job.rate or 0.0) * batch_s[-1]
         count = min(_SIMULATED * math.ceil(_EACH_SIMULATED * busy / _SIMULATED), _MOST_SIMULATED)
         return run_queue(self._arrivals(count), replicas, batch_s)

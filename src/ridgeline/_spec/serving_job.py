@@ -70,6 +70,10 @@ _TENANT_KEYS = ", ".join(key for key in Tenant.options if key != "name")
 
 class ServingJob(JobTable):
     foreign_keys: ClassVar[Mapping[str, str]] = {
+        **dict.fromkeys(
+            ("serving.size", "serving.frames", "serving.steps", "serving.guidance"),
+            "is for a diffusion model. Name the table [diffusion].",
+        ),
         "checkpoint": "a service saves no checkpoints. Take the table out.",
         "requirements.deadline": "is for a training run. For the time of one answer, set serving.deadline.",
         "cluster.spare_nodes": "is for a training run. For spare replicas, set serving.spares.",

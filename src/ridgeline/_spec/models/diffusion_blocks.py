@@ -123,7 +123,7 @@ def _flux(config: Config, patch: Patch, image: int, text: int) -> Design:
     parts = _parts(config, 24, 128, image, text)
     double, single = config.size("num_layers", 19, limits.MODEL_LAYERS), _depth(config, "num_single_layers", 38)
     others = [*parts.embedding(_TIME_CHANNELS), *parts.embedding(config.size("pooled_projection_dim", 768))]
-    others += parts.embedding(_TIME_CHANNELS) if config.get("guidance_embeds") else []
+    others += parts.embedding(_TIME_CHANNELS) if config.flag("guidance_embeds") else []
     others += [parts.matrix("text", config.size("joint_attention_dim", 4096), parts.hidden, text), parts.modulation(2)]
     ends = parts.ends(_channels(config, 64, (1, 1, 1)), others)  # its pipeline packs the patches
     blocks = _counted((parts.two_streams(), double), (parts.one_stream(), single), ([ends], 1))
@@ -152,7 +152,7 @@ def _wan(config: Config, patch: Patch, image: int, text: int) -> Design:
     hidden = parts.hidden
     own = parts.attention(parts.projections(image), image, 8 * hidden)  # two norms, and a table of six vectors
     crossing = [*parts.projections(image, "qo"), *parts.projections(text, "kv")]
-    norms = hidden * (2 if config.get("cross_attn_norm") is False else 4)
+    norms = hidden * (4 if config.flag("cross_attn_norm", True) else 2)
     cross = parts.attention(crossing, image, norms, keys=text, cross=True, rotary=False)
     others = [*parts.embedding(config.size("freq_dim", _TIME_CHANNELS)), parts.modulation(6)]
     others += parts.embedding(config.size("text_dim", 4096), text)
@@ -167,7 +167,7 @@ def _hunyuan_video(config: Config, patch: Patch, image: int, text: int) -> Desig
     refining = parts.attention([parts.modulation(2), *parts.projections(text)], text, 4 * parts.hidden)
     refiner: list[Sublayer] = [replace(refining, rotary=False, qk_norm=False, cross=True), parts.mlp(text)]
     others = [*parts.embedding(_TIME_CHANNELS), *parts.embedding(config.size("pooled_projection_dim", 768))]
-    others += parts.embedding(_TIME_CHANNELS) if config.get("guidance_embeds") is not False else []
+    others += parts.embedding(_TIME_CHANNELS) if config.flag("guidance_embeds", True) else []
     others += [*parts.embedding(_TIME_CHANNELS), *parts.embedding(text_width)]
     others += [parts.matrix("text", text_width, parts.hidden, text), parts.modulation(2)]
     blocks = _counted(
