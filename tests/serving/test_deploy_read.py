@@ -202,6 +202,7 @@ def test_what_cannot_be_priced_is_named_and_no_secret_is(tmp_path):
         ("vllm serve Qwen/Qwen3-8B", 8, "accelerators", "idle ones"),
         ("vllm serve meta-llama/Llama-3.1-70B -tp 2", 2, "length-over-cache", "131,072 tokens"),
         ("vllm serve Qwen/Qwen3-8B --max-model-len 1024", 1, "requests-too-long", "refuses 100%"),
+        ("vllm serve Qwen/Qwen3-8B --max-model-len 65536", 1, "length-over-context", "40,960 tokens"),
         ("sglang serve Qwen/Qwen3-30B-A3B --tp 2 --dp 2 --enable-dp-attention", 2, "removed-flag", "--attn-dp-size"),
     ],
 )
