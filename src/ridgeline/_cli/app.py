@@ -67,6 +67,7 @@ def main() -> None:
     # The arrays are small, and a BLAS thread for each core costs time and memory. A watched job would inherit this.
     if name not in ("measure", "watch"):
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+        os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # looking for them reads every installed package
     if sys.stdout is None:
         sys.stdout = io.StringIO()
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name outside the locale's encoding must not end the output

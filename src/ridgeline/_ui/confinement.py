@@ -31,6 +31,7 @@ def confine(folder: Path) -> None:
     """For the rest of this process's life. Uploads go in the working folder, which starts empty."""
     folder, libraries = folder.resolve(), _libraries()
     (folder / "uploaded").mkdir()
+    sys.path[:] = [str(Path(entry).absolute()) for entry in sys.path]  # so that no upload can be imported
     os.chdir(folder / "uploaded")
     tempfile.tempdir = str(folder)
     sys.dont_write_bytecode = True

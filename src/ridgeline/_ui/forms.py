@@ -42,6 +42,7 @@ _LABELS = {
 _SPELLINGS = {"lora": "LoRA", "kwh": "kWh"}
 _SPELLINGS |= {word: word.upper() for word in ("kv", "gpu", "usd", "pue", "tp", "pp", "cp", "ep", "dp", "cuda", "rl")}
 _HELP = {  # where the flag's help speaks of paths and hub ids, which the page does not take
+    shared.PATHS.metavar: "Logs, traces and monitors' output. Choose several at once.",
     shared.MODEL.metavar: "Search the catalog, or drop a config.json.",
     shared.PRICES.takes.metavar: "The market's median, a provider, or your own CSV.",
 }

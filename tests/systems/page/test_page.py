@@ -131,6 +131,8 @@ def test_buy_or_schedule(page):
     result = ridgeline.cluster()
     shows(page, result)
     expect(tile(page, "Mean wait")).to_have_text(show.duration(result.wait_s.mean))
+    page.locator(".remedies button").first.click()
+    expect(field(page, "policy")).to_have_value(result.remedies[0].what_if.policy)
 
 
 def test_a_trace_is_diagnosed_and_asked_for_again_after_a_reload(page, tmp_path):

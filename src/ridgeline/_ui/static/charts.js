@@ -43,8 +43,7 @@ export function plot(chart, apply) {
   }
 
   function label(point) {
-    const across = place(x, point.x);
-    const side = point.label.length < 8 ? "above" : across > 0.5 ? "before" : "after";
+    const side = point.label.length < 8 ? "above" : place(x, point.x) > 0.5 ? "before" : "after";
     return labelled.includes(point) && el(`span.${side}`, {}, point.label);
   }
 

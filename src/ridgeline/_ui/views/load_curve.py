@@ -10,29 +10,20 @@ from ridgeline._base import show
 from ridgeline._base.option_table import RATE
 from ridgeline._base.progress import listening, progress
 from ridgeline._base.rerun import reruns
-from ridgeline._serving.sizing.fleet_option import FleetOption, ReplicaLayout
+from ridgeline._serving.sizing.fleet_option import FleetOption
 from ridgeline._ui.views.parts import Plot, PlotPoint, axis
+from ridgeline._ui.views.sizing import layout_settings
 
 _LOADS = (0.2, 0.45, 0.65, 0.8, 0.9, 0.97)  # of the fleet's capacity
 _TARGETS = {"ttft": "Time to first token", "tpot": "Time per output token", "deadline": "Time of an answer"}
-_TALLEST = 4.0  # times the target: a queue near overload would flatten the rest
-
-
-def _layout(layout: ReplicaLayout, prefix: str = "") -> dict[str, Any]:
-    return {
-        f"{prefix}tp": layout.tp,
-        f"{prefix}pp": layout.pp,
-        f"{prefix}ep": layout.ep,
-        f"{prefix}attention_dp": layout.dp,
-    }
 
 
 def _held(fleet: FleetOption) -> dict[str, Any]:
     """The arguments of `serve` that give this fleet."""
-    held = _layout(fleet.layout) | dict(fleet.settings)
+    held = layout_settings(fleet.layout) | dict(fleet.settings)
     held |= {"on": fleet.accelerator, "replicas": fleet.replicas, "pools": "shared"}
     if fleet.prefill_replicas:
-        held |= _layout(fleet.pools[0].layout, "prefill_")
+        held |= layout_settings(fleet.pools[0].layout, "prefill_")
         held |= {"pools": "separate", "prefill_replicas": fleet.prefill_replicas}
     return held
 
@@ -49,13 +40,13 @@ def _curve(name: str, target_s: float | None, fleets: Mapping[float, FleetOption
             continue
         missed, chosen = bool(target_s and time_s > target_s), fleet is now
         text = f"{show.number(rate)} requests a second: {show.duration(time_s)}"
-        drawn_s = min(time_s, _TALLEST * target_s) if target_s else time_s
-        label = "now" if chosen else show.duration(time_s) if drawn_s < time_s else ""
+        label = "now" if chosen else ""
         tone = "alert" if missed else "chosen" if chosen else ""
-        points.append(PlotPoint(rate, drawn_s, text, label, tone, None if chosen else {key: f"{rate:g}"}))
+        points.append(PlotPoint(rate, time_s, text, label, tone, None if chosen else {key: f"{rate:g}"}))
     x = axis("Requests a second", list(fleets), show.number, [(now.capacity_requests_per_s, "knee")])
     rules = [(target_s, f"target {show.duration(target_s)}")] if target_s else []
-    y = axis("At the targets' percentile" if target_s else "Mean", [each.y for each in points], show.duration, rules)
+    title = "At the targets' percentile" if target_s else "Mean"
+    y = axis(title, [each.y for each in points], show.duration, rules, zero=False)
     note = f"These {now.accelerators:,} x {now.accelerator}. Past the knee the queue grows without end."
     note += " Choose a point to size for that load."
     return Plot(f"{_TARGETS[name]} against load", x, y, points, note, joined=True)

@@ -3,7 +3,11 @@
 from ridgeline._api.cluster import ClusterResult
 from ridgeline._api.diagnose import DiagnoseResult
 from ridgeline._base import show
-from ridgeline._ui.views.parts import AnswerView, KeyFigure, OfferedChange, Plot, PlotPoint, axis, time_chart
+from ridgeline._cluster.remedies import QueueRemedy
+from ridgeline._report.cluster import words
+from ridgeline._ui.views.parts import AnswerView, KeyFigure, OfferedChange, Plot, PlotPoint, axis, change, time_chart
+
+_MOST_REMEDIES = 5
 
 
 def diagnose_view(result: DiagnoseResult) -> AnswerView:
@@ -12,9 +16,22 @@ def diagnose_view(result: DiagnoseResult) -> AnswerView:
         tiles.append(KeyFigure("Share of the time", show.percent(result.verdict_share), str(result.verdict)))
     if result.max_speedup:
         tiles.append(KeyFigure("A fix buys at most", f"{show.number(result.max_speedup)}x"))
-    return AnswerView(
-        tiles=tiles, remedies=[OfferedChange(each.advice, None) for each in result.findings if each.advice]
-    )
+    bars = [time_chart("Where the traced time goes", result.traced.shares, show.percent)] if result.traced else []
+    remedies = [OfferedChange(each.advice, None) for each in result.findings if each.advice]
+    return AnswerView(tiles=tiles, bars=bars, remedies=remedies)
+
+
+def _queue_remedy(remedy: QueueRemedy) -> OfferedChange:
+    tried = remedy.what_if
+    cost = f", for {show.money(remedy.usd_per_year)} a year" if remedy.usd_per_year else ""
+    text = f"{show.opening(words.what_if(tried))} would {words.effect(remedy.wait_change_range)}{cost}."
+    settings = {
+        "policy": tried.policy,
+        "add_nodes": tried.added_nodes or None,
+        "rent_after": None if tried.rent_after_s is None else f"{tried.rent_after_s:g}s",
+        "service_nodes": tried.service_nodes or None,
+    }
+    return OfferedChange(text, None if remedy.asked else change(settings))
 
 
 def cluster_view(result: ClusterResult) -> AnswerView:
@@ -41,4 +58,6 @@ def cluster_view(result: ClusterResult) -> AnswerView:
         y = axis("Mean wait", [each.y for each in points], show.duration)
         plots.append(Plot("Wait against size", x, y, points, "Choose a point to price those nodes.", joined=True))
     causes = result.wait_causes_s or {}
-    return AnswerView(tiles=tiles, bars=[time_chart("Why jobs waited", causes, show.duration)], plots=plots)
+    bars = [time_chart("Why jobs waited", causes, show.duration)]
+    remedies = [_queue_remedy(each) for each in result.remedies[:_MOST_REMEDIES]]
+    return AnswerView(tiles=tiles, bars=bars, plots=plots, remedies=remedies)

@@ -116,6 +116,10 @@ class AnswerView:
     sections: list[dict[str, Any]] = field(default_factory=list)
 
 
+def _in_days(time_s: float) -> str:
+    return show.plural(time_s / DAY_S, "day")
+
+
 def axis(
     title: str, values: Sequence[float], shown: Shown, rules: Sequence[tuple[float, str]] = (), *, zero: bool = True
 ) -> PlotAxis:
@@ -124,6 +128,7 @@ def axis(
     least, most, unit = 0.0 if zero else 0.97 * min(values), 1.03 * max(values) or 1.0, 1.0
     if shown is show.duration:
         unit = next((each for each in (DAY_S, HOUR_S, MINUTE_S) if most > 3 * each), 1.0)
+        shown = _in_days if unit == DAY_S else shown
     if least and most > _FAR_APART * least:
         low, top = least / 1.3, most * 1.3
         steps = (1, 2, 5) if most < 30 * least else (1,)

@@ -6,7 +6,9 @@ from ridgeline._api.train_result import TrainResult
 from ridgeline._base import show
 from ridgeline._base.shell import own_flags
 from ridgeline._report.serve.advice import advice_texts
-from ridgeline._serving.sizing.fleet_option import FleetOption
+from ridgeline._serving.sizing.advice import Advice
+from ridgeline._serving.sizing.fleet_option import FleetOption, ReplicaLayout
+from ridgeline._ui.question import Fields
 from ridgeline._ui.views.parts import (
     AnswerView,
     BarChart,
@@ -103,7 +105,7 @@ def train_view(result: TrainResult) -> AnswerView:
     return AnswerView(tiles=_train_tiles(result), bars=bars, plots=plots, remedies=remedies)
 
 
-def latency_tiles(fleet: FleetOption) -> list[KeyFigure]:
+def _latency_tiles(fleet: FleetOption) -> list[KeyFigure]:
     if fleet.overloaded:
         capacity = fleet.capacity_requests_per_s
         return [
@@ -120,17 +122,36 @@ def latency_tiles(fleet: FleetOption) -> list[KeyFigure]:
     return tiles or [KeyFigure("Mean latency", show.duration(fleet.latency_s.mean if fleet.latency_s else None))]
 
 
+def layout_settings(layout: ReplicaLayout, prefix: str = "") -> dict[str, object]:
+    return {
+        f"{prefix}tp": layout.tp,
+        f"{prefix}pp": layout.pp,
+        f"{prefix}ep": layout.ep,
+        f"{prefix}attention_dp": layout.dp,
+    }
+
+
+def _advised(advice: Advice, best: FleetOption) -> Fields | None:
+    """A count of replicas is for one layout, which a new search might not keep."""
+    if not advice.change:
+        return None
+    layout = layout_settings(advice.layout) if advice.layout and not best.prefill_replicas else {}
+    return change({"on": best.accelerator, **layout, **advice.change})
+
+
 def serve_view(result: ServeResult) -> AnswerView:
     options = [each for each in result.options if each.model == result.model]
     if not options:
         return AnswerView()
     best, ends = options[0], result.size_range.accelerators if result.size_range else None
-    sizes = f"; 80% range {ends[0]:,} to {f'{ends[1]:,}' if ends[1] else 'out of reach'}" if ends else ""
+    sizes = ""
+    if ends and ends[0] != ends[1]:
+        sizes = f"; 80% range {ends[0]:,} to {show.count(ends[1]) if ends[1] else 'out of reach'}"
     tokens = f"{show.money(best.usd_per_million_tokens)} a million output tokens" if best.usd_per_million_tokens else ""
     tiles = [
         KeyFigure("Accelerators", f"{best.accelerators:,}", best.accelerator + sizes),
         KeyFigure("Cost an hour", show.money(best.usd_per_hour), tokens),
-        *latency_tiles(best),
+        *_latency_tiles(best),
     ]
     points = [
         PlotPoint(
@@ -146,7 +167,7 @@ def serve_view(result: ServeResult) -> AnswerView:
         if each.usd_per_hour and each.latency_s and not each.overloaded
     ]
     remedies = [
-        OfferedChange(text, change({"on": best.accelerator, **each.change}) if each.change else None)
+        OfferedChange(text, _advised(each, best))
         for each, text in zip(result.advice, advice_texts(result.advice), strict=True)
     ]
     bars = [
