@@ -170,4 +170,6 @@ def time_against_cost(points: Sequence[PlotPoint], time: str, cost: str) -> list
         return []
     x = axis(time, [each.x for each in points], show.duration, zero=False)
     y = axis(cost, [each.y for each in points], show.money, zero=False)
-    return [Plot("Time against cost", x, y, points, "Lower and further left is better. Choose a point to take it.")]
+    red = ", and red is ruled out" if any(each.tone == "alert" for each in points) else ""
+    note = f"Lower and further left is better{red}. Choose a point to take it."
+    return [Plot("Time against cost", x, y, points, note)]

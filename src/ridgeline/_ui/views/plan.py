@@ -42,7 +42,11 @@ def _tiles(result: PlanResult, plan: Plan) -> list[KeyFigure]:
     pace = (f"{job}.", "cluster.", "data.", "storage.", "checkpoint.")
     slow_usd = result.decision.slow_end_usd
     span = f"over {show.term(cost.horizon_s)}" if not run.ends else "of the run"
-    paid = "; ".join(filter(None, (span, cost.pay, slow_usd and f"{show.money(slow_usd)} at the slow end")))  # type: ignore[arg-type]
+    paid = f"{span}, {cost.pay}" if cost.pay else span
+    if result.decision.action == "buy":
+        paid += f"; {show.money(result.decision.commit_usd)} up front"
+    elif slow_usd:
+        paid += f"; {show.money(slow_usd)} at the slow end"
     racks = f"; {show.plural(result.facility.racks, 'rack')}" if result.facility.racks else ""
     return [
         fleet,
