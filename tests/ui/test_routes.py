@@ -1,5 +1,6 @@
 """The routes of a real server: the same answers as the functions, and nothing opened that a request names."""
 
+import base64
 import io
 import json
 import shlex
@@ -142,6 +143,19 @@ def test_the_proposal_and_the_launch_are_downloaded(server):
     launch = zipfile.ZipFile(io.BytesIO(downloaded(server, "launch", "train", TUNE)))
     assert any(name.endswith(".sh") for name in launch.namelist())
     assert not any(str(server.folder).encode() in launch.read(name) for name in launch.namelist())
+
+
+def test_a_servers_config_is_read_and_its_launch_is_downloaded(server):
+    script = base64.b64encode(b"vllm serve llama-3.1-8b --max-num-seqs 64\n").decode()
+    question = {
+        "command": "serve",
+        "fields": {"config": "@run.sh", "on": "h100", "rate": "2"},
+        "files": {"run.sh": script},
+    }
+    status, content = server.send("/page/download/launch", question)
+    assert status == 200, content
+    launch = zipfile.ZipFile(io.BytesIO(content))
+    assert any(b"--max-num-seqs 64" in launch.read(name) for name in launch.namelist())
 
 
 def test_each_mistake_in_a_workload_keeps_its_key(server):

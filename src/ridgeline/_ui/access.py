@@ -18,7 +18,7 @@ Access = Literal["value", "name-or-file", "file", "table", "refused"]
 _NAMED = (shared.MODEL.metavar, shared.HARDWARE.metavar, shared.PRICES.takes.metavar)
 _WRITTEN = (takes.FOLDER.metavar, shared.REPORT.takes.metavar, "FILE.toml")
 _READ = (takes.FILE.metavar, "FILE...", "PATH", shared.PATHS.metavar)
-_INERT = (takes.SWITCH.metavar, takes.TEXT.metavar, takes.NAME.metavar, takes.TABLE.metavar)
+_INERT = (takes.SWITCH.metavar, takes.TEXT.metavar, takes.NAME.metavar, takes.TABLE.metavar, "RELEASE")
 
 
 def _members(annotation: object) -> tuple[object, ...]:

@@ -21,7 +21,7 @@ from ridgeline._ui.question import Fields, declared, example_fields
 _FIRST = {
     "memory": "model on precision context sequences",
     "train": "model on accelerators tokens seq_len global_batch precision lora_rank config",
-    "serve": "model on rate input_tokens output_tokens ttft tpot precision requests",
+    "serve": "model on rate input_tokens output_tokens ttft tpot precision requests config",
     "network": "operation size on accelerators",
     "diagnose": "paths before ttft tpot",
     "cluster": "files nodes per_node add_nodes policy on",
@@ -41,6 +41,7 @@ _LABELS = {
 }
 _SPELLINGS = {"lora": "LoRA", "kwh": "kWh"}
 _SPELLINGS |= {word: word.upper() for word in ("kv", "gpu", "usd", "pue", "tp", "pp", "cp", "ep", "dp", "cuda", "rl")}
+_QUALIFIED = ("data", "storage", "checkpoint")  # tables whose keys, such as `size`, say little alone
 _HELP = {  # where the flag's help speaks of paths and hub ids, which the page does not take
     shared.PATHS.metavar: "Logs, traces and monitors' output. Choose several at once.",
     shared.MODEL.metavar: "Search the catalog, or drop a config.json.",
@@ -75,7 +76,7 @@ def _field(key: str, entry: Option, access: Access) -> dict[str, Any]:
         "key": key,
         "table": table,
         "group": _label(table.replace(".", ": ")),
-        "label": _label(name),
+        "label": _label(f"{table}_{name}" if table in _QUALIFIED else name),
         "help": _HELP.get(takes.metavar) or entry.help.replace("`", ""),
         "units": takes.unit.example if takes.unit and takes.unit is not COUNT else "",
         "unset": entry.default_text,
@@ -107,6 +108,7 @@ def forms() -> dict[str, Any]:
         "version": __version__,
         "upload": {"bytes": UPLOAD_BYTES, "text": show.binary_size(UPLOAD_BYTES)},
         "jobs": list(JOBS),
+        "foreign": {job: list(table.foreign_keys) for job, table in JOBS.items()},
         "first": {command: keys.split() for command, keys in _FIRST.items()},
         "fields": {name: [_field(key, *entry) for key, entry in declared(name).items()] for name in ANSWERED},
         "lists": {

@@ -17,6 +17,6 @@ if __name__ == "__main__":
         page.wait_for_selector("#work[data-state=current]", timeout=DEADLINE_S * 1000)
         page.mouse.move(0, 0)
         picture = Image.open(io.BytesIO(page.screenshot(animations="disabled"))).convert("RGB")
-    picture.quantize(256, Image.Quantize.FASTOCTREE).save(
+    picture.quantize(256, Image.Quantize.MAXCOVERAGE).save(
         Path(__file__).parents[3] / "docs/images/page.png", optimize=True
     )

@@ -40,7 +40,8 @@ export function fieldsOf(question, forms) {
   const keys = Object.keys(question.fields);
   const used = (job) => keys.some((key) => key.startsWith(`${job}.`));
   const others = forms.jobs.some(used) ? forms.jobs.filter((job) => !used(job)) : [];
-  const known = forms.fields[question.command].filter((field) => !others.includes(field.table));
+  const unused = [...others, ...forms.jobs.filter(used).flatMap((job) => forms.foreign[job])];
+  const known = forms.fields[question.command].filter((field) => !unused.includes(field.table) && !unused.includes(field.key));
   return [...known, ...keys.filter((key) => !known.some((field) => field.key === key)).map(strayField)];
 }
 

@@ -89,6 +89,7 @@ function usesOf(names) {
     ...here.map((field) => [`${field.label}, for this question`, () => go(changed({ [field.key]: files }))]),
     ...(names.length === 1 ? ofOne : []),
     ["A training config: will it run?", start("train", { config: files, on: like("train").on })],
+    ["A server's config or manifest: what does it carry?", start("serve", { config: files, on: like("serve").on, rate: like("serve").rate })],
     ["A trace or a log: why is it slow?", start("diagnose", { paths: files })],
     ["Accounting from sacct: buy or schedule?", start("cluster", { files })],
   ];
