@@ -116,6 +116,8 @@ def flag_values(parameter):
 
 def flag_cases():
     for name, command in typer.main.get_command(app).commands.items():
+        if name == "ui":  # with a value that it accepts, it would serve until stopped
+            continue
         for index, parameter in enumerate(command.params):
             arguments, flags = (text.split() for text in COMMANDS[name])
             if getattr(parameter, "is_flag", False) or parameter.name in UNSWEPT:
