@@ -17,8 +17,8 @@ def test_the_readme_shows_the_demos_real_output(cli):
         assert " ".join(excerpt.split()) in output
 
 
-@pytest.mark.parametrize("command", re.findall(r"`ridgeline ((?:train|serve|memory|network) [^`]+)`", README))
-def test_the_readmes_commands_answer(cli, command):
+@pytest.mark.parametrize("command", re.findall(r"`ridgeline ((?:train|serve|memory|network) \w[^`]+)`", README))
+def test_the_readmes_commands_that_need_no_file_answer(cli, command):
     assert cli(command, "--json").code == 0
 
 

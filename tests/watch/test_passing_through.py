@@ -108,7 +108,10 @@ def read_until(terminal, wanted):
 def test_a_job_keeps_its_terminal_and_the_view_keeps_to_the_last_row(tmp_path):
     terminal, theirs = os.openpty()
     fcntl.ioctl(terminal, termios.TIOCSWINSZ, struct.pack("4H", 30, 100, 0, 0))
-    own_it = "import os, sys; os.login_tty(0); os.execv(sys.argv[1], sys.argv[1:])"
+    own_it = (  # a background job inherits SIGINT ignored
+        "import os, signal, sys; signal.signal(signal.SIGINT, signal.SIG_DFL); "
+        "os.login_tty(0); os.execv(sys.argv[1], sys.argv[1:])"
+    )
     code = f"import os; print('size', *os.get_terminal_size()); {UNTIL_TOLD}"
     words, environment = [sys.executable, "-c", own_it, *command(tmp_path, code)], os.environ | {"TERM": "xterm"}
     with started(words, stdin=theirs, env=environment) as watcher:
