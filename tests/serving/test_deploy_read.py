@@ -94,6 +94,27 @@ def test_a_config_is_judged_as_the_same_flags_would_be(tmp_path):
     json.loads(read.to_json())
 
 
+@pytest.mark.parametrize(
+    ("labels", "on"),
+    [
+        ({"node.kubernetes.io/instance-type": "p5en.48xlarge"}, "aws-p5en.48xlarge"),
+        ({"node.kubernetes.io/instance-type": "g5.xlarge"}, "a10g"),
+        ({"node.kubernetes.io/instance-type": "Standard_ND96isr_H200_v5"}, "h200-sxm"),
+        ({"karpenter.k8s.aws/instance-gpu-name": "l4", "node.kubernetes.io/instance-type": "g6.24xlarge"}, "l4"),
+    ],
+)
+def test_an_instance_type_names_the_accelerator_unless_a_label_does(labels, on, tmp_path):
+    assert values(saved(tmp_path, deployment(command=COMMAND.split(), pod={"nodeSelector": labels})))["on"] == on
+
+
+@pytest.mark.parametrize("resource", ["nvidia.com/mig-1g.10gb", "nvidia.com/gpu.shared"])
+def test_part_of_an_accelerator_is_not_priced_as_a_whole_one_in_silence(resource, tmp_path):
+    file = saved(tmp_path, deployment(command=["vllm", "serve", "Qwen/Qwen3-8B"], resources={"limits": {resource: 1}}))
+    answer = serve(config=file, **LOAD)
+    assert [(fault.code, fault.key.key) for fault in answer.config.faults] == [("part-of-accelerator", resource)]
+    assert "part of an accelerator" in answer.warnings[0]
+
+
 def test_the_engines_own_limits_are_kept_where_a_search_would_change_them():
     asked = {"concurrency": 64, "tpot": "25ms", "simulate": 400, "on": "h100", "input_tokens": 4000, "pools": "shared"}
     tuned = serve("qwen3-8b", tp=1, pp=1, **asked).options[0]

@@ -35,6 +35,8 @@ def _fault_text(fault: ConfigFault, config: ServiceConfig) -> str:
             return f"It will not start: a replica needs {needed} accelerators, and with {key} it has {limit}."
         case "accelerators":
             return f"With {key} a replica holds {limit} accelerators, and uses {needed}. The idle ones are not priced."
+        case "part-of-accelerator":
+            return f"{key} is part of an accelerator, and a whole one is priced. It will be slower, and may not fit."
         case "length-over-cache":
             length = key or f"the model's whole context of {needed} tokens"
             return f"It will not start: {length} is more than the cache of {limit} tokens holds. Lower --max-model-len."

@@ -50,6 +50,7 @@ class Placement:
     replicas: ConfigKey | None = None
     hosts: int = 1  # of one replica
     accelerators: ConfigKey | None = None  # on each host
+    part: ConfigKey | None = None  # a request for a MIG instance or a time slice
     hardware: ConfigKey | None = None
     image: str = ""
     behind_service: bool = False

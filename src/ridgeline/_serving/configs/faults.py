@@ -25,6 +25,7 @@ class ConfigFault:
         "removed-flag",
         "layout",
         "accelerators",
+        "part-of-accelerator",
         "length-over-cache",
         "length-over-context",
         "requests-too-long",
@@ -58,6 +59,8 @@ def _length_faults(pool: PoolReading, priced: TokenReplica, load: Load) -> Itera
 
 def _pool_faults(config: ServiceConfig, pool: PoolReading, priced: TokenReplica, load: Load) -> Iterator[ConfigFault]:
     place, replica = pool.call.place, priced.replica
+    if place.part:
+        yield ConfigFault("part-of-accelerator", place.part)
     removed = {} if replica.engine_version else engine_flags()[pool.call.engine].get("removed", {})
     for name in removed.keys() & pool.call.keys.keys():
         yield ConfigFault("removed-flag", shown(pool.call.keys[name]), detail=removed[name])

@@ -21,6 +21,8 @@ _NOT_SERVERS = ("initContainers", "status", "metadata", "lifecycle", "healthchec
 _HARDWARE_LABEL = re.compile(
     r"(gpu[./_-]?(product(-name)?|name|model|type|class)|accelerator(-type)?|gpu\.nvidia\.com/(model|class))$"
 )
+_INSTANCE_LABEL = re.compile(r"kubernetes\.io/instance-type$")
+_PART_RESOURCE = re.compile(r"nvidia\.com/(mig-|gpu\.shared)")
 _REFERENCE = re.compile(r"\$\$|\$\((\w+)\)")
 
 
@@ -98,8 +100,9 @@ class _ManifestWalk:
         counts = {"replicas": node.get("replicas"), "deploy.replicas": _at(node, "deploy", "replicas")}
         for key, count in ({key: node.get(key) for key in ("minReplicas", "maxReplicas")} | counts).items():
             place = replace(place, replicas=ConfigKey(file, key, count)) if count is not None else place
-        for label, wanted in _node_labels(node):
-            place = replace(place, hardware=ConfigKey(file, label, wanted)) if _HARDWARE_LABEL.search(label) else place
+        for naming in (_INSTANCE_LABEL, _HARDWARE_LABEL):  # the later wins
+            for label, wanted in _node_labels(node):
+                place = replace(place, hardware=ConfigKey(file, label, wanted)) if naming.search(label) else place
         if "workerTemplate" in node and type(node.get("size")) is int:
             place = replace(place, hosts=node["size"])
         if node.keys() & {"command", "args", "entrypoint"} and (calls := self.container(node, place)):
@@ -128,7 +131,9 @@ class _ManifestWalk:
         variables, image = self.variables(container, place), str(container.get("image") or "")
         limits = _mapping(_at(container, "resources", "requests")) | _mapping(_at(container, "resources", "limits"))
         gpus = (ConfigKey(str(place.file), key, limits[key]) for key in GPU_RESOURCES.values() if key in limits)
-        place = replace(place, image=image, variables=variables, accelerators=next(gpus, _reserved(container, place)))
+        parts = (ConfigKey(str(place.file), key, count) for key, count in limits.items() if _PART_RESOURCE.match(key))
+        place = replace(place, accelerators=next(gpus, _reserved(container, place)), part=next(parts, None))
+        place = replace(place, image=image, variables=variables)
         entry, command, args = (_words(container.get(key), place) for key in ("entrypoint", "command", "args"))
         words = [_expanded(word, variables) for word in (*entry, *command, *args)]
         if entry or (command and "name" in container):  # in Compose, a command follows the image's entry point

@@ -13,6 +13,7 @@ from ridgeline._spec.config_model import find_model, namesake
 from ridgeline._spec.model import Model
 from ridgeline._spec.models import load_model
 from ridgeline._spec.precision import PRECISIONS
+from ridgeline._spec.price_list import catalog_prices
 
 # How publishers name a quantized copy, in order.
 _QUANTIZED = {
@@ -73,10 +74,16 @@ def named_model(key: ConfigKey, hints: list[str]) -> NamedModel:
     return NamedModel(replace(found.model, checkpoint=checkpoint), found.by_name or by_hint)
 
 
+def _in_instance(name: str) -> str | None:
+    """The accelerator of a cloud's instance type. Azure's labels put Standard_ before it."""
+    name = name.lower().removeprefix("standard_")
+    return next((price.accelerator for price in catalog_prices() if name and price.instance.lower() == name), None)
+
+
 def named_hardware(key: ConfigKey) -> str:
     """The catalog's keys for a node label's values, with commas."""
     labels = [label.strip() for label in str(key.value).split(",")]
-    keys = [_LABELS.get(label) or find_key(_LABEL_TRIMMINGS.sub("", label)) for label in labels]
+    keys = [_LABELS.get(label) or find_key(_LABEL_TRIMMINGS.sub("", label)) or _in_instance(label) for label in labels]
     if not all(keys):
         raise InputError(f"is needed, since {key.key} in {key.file} is {key.value}, which the catalog lacks.", "on")
     return ",".join(dict.fromkeys(filter(None, keys)))
