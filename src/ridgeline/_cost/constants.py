@@ -23,6 +23,7 @@ FOLDER = DATA / "constants"
 class Declaration:
     value: float  # before any fit
     meaning: str  # with its source, if it is not fitted
+    assumed: bool = False  # no source gives the value
     spread: float = 0.0  # doubt about `value`, as a standard deviation of its logarithm; 0 is never fitted
     profile_spread: float = 0.0  # how far profiles differ from the generic value, on the same scale
     source_spread: float = 0.0  # how far clusters differ: each source has a value of its own, but only while fitting

@@ -26,5 +26,5 @@ class Defaults:
 
 
 def source_of(constant: str) -> Citation:
-    meaning = declarations()[constant].meaning
-    return guess("no source found") if meaning.endswith("(assumption)") else Citation(meaning)
+    declared = declarations()[constant]
+    return guess("no source found") if declared.assumed else Citation(declared.meaning)
