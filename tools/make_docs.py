@@ -24,6 +24,7 @@ from ridgeline._spec.facility_figures import facility_data
 from ridgeline._spec.machine_schema import MachineFile
 from ridgeline._spec.precision import PRECISIONS
 from ridgeline._spec.shared_options import PRECISION
+from ridgeline._spec.ui import UiFlags
 from ridgeline._spec.workload_tables import JOBS, Tables
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -55,7 +56,7 @@ def _flag(name: str, entry: Option) -> str:
 def flags() -> str:
     """A flag that an earlier command has described in the same words is only named."""
     sections, described = [], set[tuple[str, str]]()
-    for command, declared in COMMANDS.items():
+    for command, declared in (COMMANDS | {"ui": UiFlags}).items():
         lines, again = [], []
         for name, entry in declared.options.items():
             words = name, entry.description

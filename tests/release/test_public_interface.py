@@ -1,4 +1,4 @@
-"""Pins what programs may rely on: names, arguments, flags and JSON keys. A released line never leaves the list.
+"""Pins what programs may rely on: names, arguments, flags, routes and JSON keys. A released line stays for good.
 
 After adding to the interface, run this file as a script to add the new lines to public-interface.txt.
 """
@@ -14,6 +14,8 @@ import typer
 
 import ridgeline
 from ridgeline._cli.app import app
+from ridgeline._ui.access import ANSWERED
+from ridgeline._ui.openapi import operation
 
 PINNED = Path(__file__).with_name("public-interface.txt")
 TESTS = Path(__file__).parents[1]
@@ -76,8 +78,12 @@ def interface(folder):
         for position, parameter in enumerate(inspect.signature(getattr(ridgeline, name)).parameters.values()):
             place = "" if parameter.kind is parameter.KEYWORD_ONLY else f" at {position}"
             lines.add(f"argument {name} {parameter.name}{place}")
+    for name in (*FUNCTIONS, "ui"):
         flags = (flag for entry in COMMANDS[name].params for flag in (*entry.opts, *entry.secondary_opts))
         lines |= {f"flag {name} {flag}" for flag in flags if flag.startswith("-")}
+    for name in ANSWERED:
+        taken = operation(name)["requestBody"]["content"]["application/json"]["schema"]["properties"]
+        lines |= {f"route /api/{name}", *(f"route /api/{name} {argument}" for argument in taken)}
     for result in results(folder):
         command = type(result).__name__.removesuffix("Result").lower()
         lines |= {f"key {path}" for path in key_paths(json.loads(result.to_json()), command)}

@@ -4,7 +4,7 @@ import re
 import shlex
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from ridgeline._api.result import Result
 from ridgeline._base import limits, show, units
 from ridgeline._base.errors import InputError
 from ridgeline._base.options import check
+from ridgeline._base.shell import own_flags
 from ridgeline._cost.calibration import calibration_notes, load_constants
 from ridgeline._plan.diffusion_memory import diffusion_needs
 from ridgeline._plan.model_memory import Needs, bare_precision, model_needs, shapeless
@@ -47,6 +48,7 @@ class MemoryResult(Result, MemoryAnswer):
     _table: str | None = "accelerators"
 
     assumed: list[AssumedValue]  # those about the hardware, with their figures
+    _nodes: Sequence[Node] = field(compare=False)  # that were named
 
 
 def _subject(model: str | Path | float) -> Model:
@@ -187,12 +189,13 @@ def memory(
         accelerators=holders,
         whole_catalog=not nodes,
         beyond_one_node=beyond,
-        changes=[FittingChange(flag, needed) for flag, needed in changes.items()],
+        changes=[FittingChange(own_flags({key: value}), {key: value}, n) for (key, value), n in changes.items()],
         next_commands=_next_commands(needs, str(model), reference.accelerator.key),
         assumptions=_assumptions(needs, nodes),
         assumed=assumed_values(each for node in nodes for each in node.assumptions),
         feasible=sum(holder.needed is not None for holder in holders) > len(beyond),
         warnings=_warnings(needs, question, nodes),
+        _nodes=nodes,
         _describe=partial(Document, "", []),
     )
     return replace(result, _describe=partial(memory_document, result))

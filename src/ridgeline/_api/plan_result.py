@@ -174,6 +174,7 @@ class PlanResult(Result):
     """One workload along the whole chain. Only its own kind of job's fields are filled. The main table is `stages`."""
 
     _table: str | None = "stages"
+    _plan: Plan = field(compare=False)
 
     model: str
     accelerator: str
@@ -307,6 +308,7 @@ def plan_result(plan: Plan, describe: Callable[[], Document], written: Sequence[
         warnings=plan.warnings,
         feasible=run.feasible,
         _describe=describe,
+        _plan=plan,
         model=plan.workload.model.name,
         accelerator=run.cluster.accelerator.key,
         accelerators=run.cluster.accelerators,

@@ -177,5 +177,6 @@ def serve(
         like=question.like,
         autoscaling=deployment.autoscaling,
         written=deployment.written,
+        _answer=answer,
         _describe=deployment.around(partial(serve_document, answer, urgent, assumptions, full=full)),
     )

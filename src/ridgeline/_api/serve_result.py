@@ -1,12 +1,13 @@
 """What `serve` returns."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from ridgeline._api.assumed import AssumedValue
 from ridgeline._api.result import Result
 from ridgeline._api.serve_deployment import ServiceConfigRead, WrittenDeployment
 from ridgeline._serving.sizing.advice import Advice
+from ridgeline._serving.sizing.answer import ServingAnswer
 from ridgeline._serving.sizing.cheapest import NearestMiss
 from ridgeline._serving.sizing.fleet_option import FleetOption
 from ridgeline._serving.sizing.frontier import FrontierPoint
@@ -51,6 +52,7 @@ class ServeResult(Result):
     """`what_if`, `day`, `frontier`, `advice`, `token_costs` and `api` are about the first of `options` for `model`."""
 
     _table: str | None = "options"
+    _answer: ServingAnswer | None = field(default=None, compare=False)  # None for a diffusion model
 
     model: str  # of several, the largest that meets the targets
     percentile: float

@@ -209,5 +209,6 @@ def _result(answer: TrainingAnswer, asked: TrainFlags, written: list[Path], of_w
         feasible=best.fits,
         alerts=alerts,
         warnings=list(dict.fromkeys([*alerts, *lesser_warnings_of(answer)])),
+        _answer=answer,
         _describe=partial(train_document, answer, alerts, assumptions, written, full=asked.full),
     )

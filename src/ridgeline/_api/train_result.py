@@ -1,6 +1,6 @@
 """What `ridgeline.train` returns."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -74,6 +74,8 @@ class ConfigEdit:
 @dataclass(frozen=True, kw_only=True, repr=False)
 class TrainResult(Result, TrainingOption):
     """The best layout on the hardware that ranks first or, if `fits` is false, the one that comes nearest."""
+
+    _answer: TrainingAnswer = field(compare=False)
 
     model: str
     stack: str

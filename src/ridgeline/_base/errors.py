@@ -3,7 +3,7 @@
 import difflib
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 _ENDLESS_WORD = re.compile(r"(?<!\S)\S{400,}")
 
@@ -14,6 +14,7 @@ class Problem:
 
     cause: str
     option: str | None = None
+    of_key: "Problem | None" = field(default=None, compare=False, repr=False)  # before it was placed in a file
 
     def describe(self, spell: Callable[[str], str] = str) -> str:
         text = f"{spell(self.option)}: {self.cause}" if self.option else self.cause

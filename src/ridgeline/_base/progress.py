@@ -1,4 +1,4 @@
-"""Long work reports its progress to the caller's listener, if the caller has set one."""
+"""Long work reports its progress, and what it has settled so far, to a caller that listens for them."""
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -8,6 +8,7 @@ Advance = Callable[[], None]
 Listener = Callable[[str, int | None], AbstractContextManager[Advance]]
 
 _listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
+_previewer: ContextVar[Callable[[object], None] | None] = ContextVar("previewer", default=None)
 
 
 @contextmanager
@@ -18,6 +19,21 @@ def listening(listener: Listener | None) -> Iterator[None]:
         yield
     finally:
         _listener.reset(token)
+
+
+@contextmanager
+def previewing(previewer: Callable[[object], None]) -> Iterator[None]:
+    token = _previewer.set(previewer)
+    try:
+        yield
+    finally:
+        _previewer.reset(token)
+
+
+def preview(answer: Callable[[], object]) -> None:
+    """Offers an answer whose verdict is settled, before the reruns that add its advice."""
+    if previewer := _previewer.get():
+        previewer(answer())
 
 
 def progress(label: str, total: int | None = None) -> AbstractContextManager[Advance]:

@@ -38,12 +38,12 @@ class DiffusionNeeds(Needs):
         needed, used_bytes = (batch.split.accelerators, batch.peak_bytes) if batch else (None, None)
         return replace(super().holder(node), needed=needed, used_bytes=used_bytes)
 
-    def fitting_changes(self, node: Node) -> dict[str, int]:
-        changed = {f"--offload {kind}": replace(self, offload=kind) for kind in ("model", "layers")}
+    def fitting_changes(self, node: Node) -> dict[tuple[str, str | int], int]:
+        changed = {("offload", kind): replace(self, offload=kind) for kind in ("model", "layers")}
         changed = changed if node.accelerator.host_link_bytes_per_s else {}
         for precision in (PRECISIONS["fp8"], PRECISIONS["nf4"]):
             narrower = replace(self, precision=precision, weights=weight_parts(self.model, precision))
-            changed[f"--precision {precision.name}"] = narrower
+            changed["precision", precision.name] = narrower
         now = self.holder(node).needed
         counts = {flag: needs.holder(node).needed for flag, needs in changed.items()}
         return {flag: count for flag, count in counts.items() if count and (now is None or count < now)}

@@ -145,16 +145,16 @@ class Needs:
                 return Holder(accelerator.key, accelerator.memory_bytes, count, used_bytes, native, computes_in)
         return Holder(accelerator.key, accelerator.memory_bytes, None, None, native, computes_in)
 
-    def fitting_changes(self, node: Node) -> dict[str, int]:
-        """Flags that would take fewer of the accelerator, each with how many."""
+    def fitting_changes(self, node: Node) -> dict[tuple[str, str | int], int]:
+        """An option and its value with which it would take fewer of the accelerator, each with how many."""
         narrower = (PRECISIONS[name] for name in ("fp8", "int4") if PRECISIONS[name].bits < self.precision.bits)
-        changed = {
-            f"--precision {kind.name}": replace(self, precision=kind, weights=weight_parts(self.model, kind))
+        changed: dict[tuple[str, str | int], Needs] = {
+            ("precision", kind.name): replace(self, precision=kind, weights=weight_parts(self.model, kind))
             for kind in narrower
         }
-        changed["--kv-precision fp8"] = replace(self, kv_bytes_per_value=1)
+        changed["kv_precision", "fp8"] = replace(self, kv_bytes_per_value=1)
         if self.sequences > 1:
-            changed["--sequences 1"] = replace(self, sequences=1)
+            changed["sequences", 1] = replace(self, sequences=1)
         now = self.holder(node).needed or math.inf
         counts = {flag: needs.holder(node).needed for flag, needs in changed.items()}
         return {flag: count for flag, count in counts.items() if count and count < now}

@@ -1,10 +1,11 @@
 """Plans one workload: sizes each accelerator that it lists, ranks them, and studies the best."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from ridgeline._base import show
 from ridgeline._base.errors import InputError, suggest
-from ridgeline._base.progress import progress
+from ridgeline._base.progress import preview, progress
 from ridgeline._base.quantity import Quantity
 from ridgeline._base.rerun import Settings
 from ridgeline._cost.calibration import calibration_notes
@@ -112,29 +113,36 @@ def make_plan(workload: Workload, constants: Constants, prices: Prices, *, studi
         sized_by = "goal"
         why = "its power is not published" if run.facility.expected is None else "it takes more than can be planned"
         alerts.append(f"The room was not filled with {run.cluster.accelerator.key}: {why}.")
-    remedies, no_help = find_remedies(choices, sized_by) if studied else ([], [])
-    flipping, holding = flips(choices, goal) if studied else ([], [])
-    priced = [entry for remedy in remedies for entry in remedy.assumptions]
     spare = {"run_s": run.job.demand.run_s, "spare_latency_s": run.job.spare_latency_s}
     surveyed = survey(run.cluster, site_of(run.workload), workload.tables.requirements, run.house, **spare)
-    offered = offers(choices, remedies, goal)
-    return Plan(
-        workload=workload,
-        run=run,
-        sized_by=sized_by,
-        decision=decide(choices, offered, sized_by, goal, surveyed),
-        choices=choices,
-        offers=offered,
-        flips=flipping,
-        holds=holding,
-        unusable=unusable,
-        remedies=remedies,
-        no_help=no_help,
-        sensitivities=sensitivities(run) if studied and run.fits_memory else [],
-        survey=surveyed,
-        price_basis=prices.basis,
-        tables=prices.tables,
-        assumptions=list(dict.fromkeys([*sized_as, *_assumptions(workload, run, basis), *priced])),
-        warnings=list(dict.fromkeys([*alerts, *run.job.warnings, *of_prices])),
-        alerts=list(dict.fromkeys(alerts)),
-    )
+    assumed = [*sized_as, *_assumptions(workload, run, basis)]
+
+    def concluded(studied: bool) -> Plan:
+        remedies, no_help = find_remedies(choices, sized_by) if studied else ([], [])
+        flipping, holding = flips(choices, goal) if studied else ([], [])
+        priced = [entry for remedy in remedies for entry in remedy.assumptions]
+        offered = offers(choices, remedies, goal)
+        return Plan(
+            workload=workload,
+            run=run,
+            sized_by=sized_by,
+            decision=decide(choices, offered, sized_by, goal, surveyed),
+            choices=choices,
+            offers=offered,
+            flips=flipping,
+            holds=holding,
+            unusable=unusable,
+            remedies=remedies,
+            no_help=no_help,
+            sensitivities=sensitivities(run) if studied and run.fits_memory else [],
+            survey=surveyed,
+            price_basis=prices.basis,
+            tables=prices.tables,
+            assumptions=list(dict.fromkeys([*assumed, *priced])),
+            warnings=list(dict.fromkeys([*alerts, *run.job.warnings, *of_prices])),
+            alerts=list(dict.fromkeys(alerts)),
+        )
+
+    if len(choices) == 1:  # among several, a remedy can put another first
+        preview(partial(concluded, studied=False))
+    return concluded(studied)

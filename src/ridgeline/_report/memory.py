@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from ridgeline._base import show
+from ridgeline._base.rerun import Settings
 from ridgeline._base.units import GIB
 from ridgeline._plan.model_memory import Holder, Weights
 from ridgeline._report.canvas import canvas_text
@@ -58,6 +59,7 @@ class PipelineOutline:
 @dataclass(frozen=True)
 class FittingChange:
     flag: str
+    settings: Settings  # the same, as arguments
     needed: int  # of the first accelerator named
 
 

@@ -86,7 +86,7 @@ def _in_file(
             return Problem(problem.describe(), "set")
         if source := sources.get(problem.option or ""):
             return Problem(f"{source.file}: {f'{source.key}, as ' if source.key else ''}{problem.describe()}")
-        return Problem(f"{path}: {problem.describe()}")
+        return Problem(f"{path}: {problem.describe()}", of_key=problem)
 
     return InputError(map(placed, problems))
 

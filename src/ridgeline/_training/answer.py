@@ -1,7 +1,8 @@
 """All that `train` works out for one question, as typed values."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
+from ridgeline._base.progress import preview
 from ridgeline._training import advice
 from ridgeline._training.comparison import Comparison, RunCost, run_cost
 from ridgeline._training.configs import JobConfig
@@ -18,12 +19,12 @@ class TrainingAnswer:
     """But for the comparison, it is about the hardware that ranks first."""
 
     comparison: Comparison
-    runners_up: list[Estimate]
-    scaling: list[Estimate]
-    changes: list[advice.JobChange]  # that make the job fit
-    launch: Launch | None
     config: JobConfig | None
-    edits: list[Edit]  # to the config
+    runners_up: list[Estimate] = field(default_factory=list)
+    scaling: list[Estimate] = field(default_factory=list)
+    changes: list[advice.JobChange] = field(default_factory=list)  # that make the job fit
+    launch: Launch | None = None
+    edits: list[Edit] = field(default_factory=list)  # to the config
 
     @property
     def found(self) -> Search:
@@ -40,15 +41,15 @@ class TrainingAnswer:
 def training_answer(
     comparison: Comparison, hardware: advice.HardwareRequest, config: JobConfig | None = None
 ) -> TrainingAnswer:
-    found = comparison.searches[0]
+    found, settled = comparison.searches[0], TrainingAnswer(comparison=comparison, config=config)
+    preview(lambda: settled)
     fits = found.best.fits
     changes = [] if fits else advice.changes_that_fit(found, hardware)
-    return TrainingAnswer(
-        comparison=comparison,
+    return replace(
+        settled,
         runners_up=found.runners_up(_RUNNERS_UP),
         scaling=advice.scaling(found, hardware) if fits else [],
         changes=[advice.spelled_out(change, found, hardware) for change in changes],
         launch=training_launch(found.setup, found.best.layout, found.best.steps) if fits else None,
-        config=config,
         edits=edits(config, found, hardware) if config else [],
     )

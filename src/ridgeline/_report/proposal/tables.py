@@ -10,6 +10,7 @@ from ridgeline._report.plan.evidence import stage_figure
 from ridgeline._report.plan.words import run_time_text
 from ridgeline._report.render.document import Block, Facts, Figure, Paragraph, Section, Table
 from ridgeline._spec.assumption import Assumption, Citation
+from ridgeline._spec.hardware import Node
 
 _TERMS = {
     "tp, pp, cp, dp, ep": (
@@ -64,8 +65,8 @@ def requirements_section(run: Run) -> Section | None:
     return Section(f"Requirements on {run.cluster.accelerator.key}", [table]) if rows else None
 
 
-def _hardware_sources(run: Run) -> list[Assumption]:
-    node, part = run.cluster.node, run.cluster.accelerator
+def hardware_sources(node: Node) -> list[Assumption]:
+    part = node.accelerator
     rates = f"{show.gib(part.memory_bytes)}, {show.bandwidth(part.memory_bytes_per_s)}"
     entries = [(f"Data sheet of {part.key}", rates, part.provenance)]
     if node.provenance != part.provenance and node.provenance.confidence != "assumed":
@@ -76,16 +77,18 @@ def _hardware_sources(run: Run) -> list[Assumption]:
     ]
 
 
-def _short(source: str) -> str:
+def short_source(source: str) -> str:
     """A file in a repository is cited by the repository and its commit."""
     return re.sub(r"(@[0-9a-f]{7}):[^;\s]+", r"\1", source).replace("https://", "").rstrip(".")
 
 
 def assumptions_section(plan: Plan) -> Section:
-    entries = list(dict.fromkeys([*plan.assumptions, *_hardware_sources(plan.run), *plan.survey.assumptions]))
+    entries = list(
+        dict.fromkeys([*plan.assumptions, *hardware_sources(plan.run.cluster.node), *plan.survey.assumptions])
+    )
     guessed = [entry for entry in entries if entry.source.unsourced and entry.value]
     sourced = [entry for entry in entries if entry not in guessed and entry.value]
-    stated = [(entry.what, _short(entry.source.text)) for entry in entries if not entry.value]
+    stated = [(entry.what, short_source(entry.source.text)) for entry in entries if not entry.value]
     blocks: list[Block] = [
         Paragraph("Whatever the workload file does not say is listed here, with the key that replaces it.")
     ]
@@ -96,7 +99,7 @@ def assumptions_section(plan: Plan) -> Section:
         lead = Paragraph("No source backs the next figures. Replace them with your own where they matter.")
         blocks += [lead, Table(("Assumed", "Value", "Key", "Why"), rows)]
     if sourced:
-        rows = [(entry.what, str(entry.value), entry.key or "", _short(entry.source.text)) for entry in sourced]
+        rows = [(entry.what, str(entry.value), entry.key or "", short_source(entry.source.text)) for entry in sourced]
         lead = Paragraph("These come from a source, or follow from the job.")
         blocks += [lead, Table(("Figure", "Value", "Key", "Source and confidence"), rows)]
     return Section("Assumptions and sources", blocks)

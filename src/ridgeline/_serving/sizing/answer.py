@@ -1,8 +1,9 @@
 """All that `serve` works out from the sizings of one model or several."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from ridgeline._base.progress import preview
 from ridgeline._serving.sizing.advice import Advice, advise
 from ridgeline._serving.sizing.cheapest import Sizing
 from ridgeline._serving.sizing.frontier import FrontierPoint, frontier
@@ -53,15 +54,16 @@ def serving_answer(sizings: Sequence[Sizing], prices: Prices) -> ServingAnswer:
     if not sizing.options:
         return ServingAnswer(sizings, sizing)
     best = sizing.options[0]
+    priced = [used for option in sizing.options if (used := prices.used(option.accelerator))]
+    settled = ServingAnswer(sizings, sizing, prices=priced)
+    preview(lambda: settled)
     found = scenarios(sizing, best)
-    return ServingAnswer(
-        sizings,
-        sizing,
-        found,
-        day(sizing, best),
-        frontier(sizing, best),
-        advise(sizing, best, found),
-        prices=[used for option in sizing.options if (used := prices.used(option.accelerator))],
+    return replace(
+        settled,
+        scenarios=found,
+        day=day(sizing, best),
+        frontier=frontier(sizing, best),
+        advice=advise(sizing, best, found),
         turn=_turn(sizing, prices),
         token_costs=token_costs(sizing, best, best.usd_per_hour),
         size_range=size_range(sizing, best, found),
