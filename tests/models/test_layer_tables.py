@@ -17,6 +17,11 @@ WHOLE = {"attention": {"n_heads_in_group": 4}, "ffn": {"ffn_mult": 2.5}}
         ("deepseek-v4-pro", 1.6e12, 49e9),
         ("minimax-m3", 428e9, 23e9),
         ("nemotron-3-super", 120e9, 12e9),
+        ("nemotron-3-ultra", 550e9, 55e9),
+        ("kimi-k3", 2.8e12, 104e9),
+        ("qwen3-coder-480b", 480e9, 35e9),
+        ("qwen3.5-122b", 122e9, 10e9),
+        ("qwen3.5-397b", 397e9, 17e9),
     ],
 )
 def test_published_counts(name, published, active):
