@@ -149,7 +149,9 @@ def test_a_logs_tenants_get_results_and_do_not_change_the_verdict(tmp_path):
     ask = PINNED | {"ttft": "100ms"}
     plain = ridgeline.serve("llama-3.1-8b", requests=saved_log(tmp_path, rows), **ask).options[0]
     path = saved_log(tmp_path, [row | {"tenant": names[n % 4]} for n, row in enumerate(rows)])
-    split = ridgeline.serve("llama-3.1-8b", requests=path, **ask).options[0]
+    answer = ridgeline.serve("llama-3.1-8b", requests=path, **ask)
+    split = answer.options[0]
+    assert f"not for {names[1]} alone" in answer.alerts[0] and "tenants (tenant)" in " ".join(str(answer).split())
     assert (split.meets_targets, split.ttft_s) == (True, plain.ttft_s)
     seen = {each.name: (round(each.requests_per_s, 6), each.meets_targets) for each in split.tenants}
     assert seen == {"007": (1, True), "(no name)": (0.5, True), names[1]: (0.5, False)}

@@ -39,6 +39,8 @@ def log_sentence(log: "LogSummary") -> str:
         parts.append(f"mean prompt {show.number(log.mean_input_tokens)} tokens ({source}{cached})")
     if log.mean_output_tokens is not None:
         parts.append(f"mean answer {show.number(log.mean_output_tokens)} ({headings('output_tokens')})")
+    if tenants := headings("tenant"):
+        parts.append(f"tenants ({tenants})")
     return f"{Path(log.table.source).name}: {'; '.join(parts)}."
 
 

@@ -42,10 +42,20 @@ def _routing_sentence(option: FleetOption, routing: Advice) -> str:
     )
 
 
+def tenant_alerts(option: FleetOption) -> Iterator[str]:
+    """A fleet that holds the targets over all requests may miss them for some tenants."""
+    if option.meets_targets and (names := [each.name for each in option.tenants if not each.meets_targets]):
+        yield (
+            f"The targets hold over all requests, but not for {show.listing(names)} alone. "
+            "To size for a tenant, give it its own, as in --tenant NAME:ttft=1s."
+        )
+
+
 def alerts(answer: ServingAnswer) -> Iterator[str]:
     sizing = answer.sizing
     if routing := cheaper_routing(answer):
         yield _routing_sentence(sizing.options[0], routing)
+    yield from (alert for option in sizing.options[:1] for alert in tenant_alerts(option))
     yield from sizing.alerts
     if sizing.best_backed:
         yield backed_sentence(sizing.options[0], sizing.best_backed)

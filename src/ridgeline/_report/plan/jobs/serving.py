@@ -12,6 +12,7 @@ from ridgeline._report.render import charts
 from ridgeline._report.render.canvas import ACCENT, ALERT, FAINT, MUTED, Scale
 from ridgeline._report.render.charts import Bar, Mark
 from ridgeline._report.render.document import Code, Figure, Paragraph, Section
+from ridgeline._report.serve.alerts import tenant_alerts
 from ridgeline._report.serve.money import api_sentence, token_costs_sentence
 from ridgeline._report.serve.summary import fleet_section
 from ridgeline._report.serve.what_if import what_if_sections
@@ -140,6 +141,7 @@ class ServingReport(JobReport):
 
     def alerts(self) -> Iterator[str]:
         sizing, (_, api) = self.serving.sizing, self.serving.token_prices(self.plan.run.money)
+        yield from (alert for option in sizing.options[:1] for alert in tenant_alerts(option))
         if api and api.api_is_cheaper:
             yield f"This fleet costs {show.money(api.hosting_usd_per_hour)} an hour. {api_sentence(api)}"
         if backed := sizing.best_backed:
