@@ -1,9 +1,11 @@
 import csv
 import io
+import json
 
 import pytest
 
 from ridgeline._api.memory import memory
+from ridgeline._api.serve import serve
 from ridgeline._cost.constants import default_constants
 from ridgeline._serving.engine.capacity import cache_room_bytes
 from ridgeline._serving.engine.profiles import default_batching
@@ -127,3 +129,13 @@ def test_the_json_holds_the_advice_and_the_assumptions_of_the_text():
     int4 = next(change for change in content["changes"] if change["flag"] == "--precision int4")
     again = memory("llama-3.1-70b", on="l4", sequences=8, context="32k", precision="int4")
     assert again.accelerators[0].needed == int4["needed"]
+
+
+def test_an_fp32_checkpoint_is_also_counted_as_an_engine_loads_it(tmp_path):
+    """8.03 billion parameters are 32 GB in fp32, and 16 GB in 16 bits. An L4 has 24."""
+    (tmp_path / "config.json").write_text(json.dumps(catalog_configs()["llama-3.1-8b"] | {"torch_dtype": "float32"}))
+    answer = memory(tmp_path, on="l4")
+    assert (answer.accelerators[0].needed, answer.as_loaded[0].needed) == (2, 1)
+    assert "An engine loads it in 16 bits, and then it takes 1 l4." in " ".join(str(answer).split())
+    assert serve(tmp_path, on="l4", concurrency=1, simulate=20).options[0].accelerators == 1
+    assert not memory(tmp_path, on="l4", precision="fp32").as_loaded

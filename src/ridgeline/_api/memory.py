@@ -160,7 +160,10 @@ def memory(
         needs = diffusion_needs(needs, question.guidance, question.offload)
         encoders = sum(encoder.parameters for encoder in subject.encoders)
         pipeline = PipelineOutline(subject.canvas, subject.latent_tokens, encoders, needs.passes, question.offload)
-    holders = [needs.holder(node) for node in nodes or map(find_node, accelerators())]
+    hardware = nodes or [find_node(key) for key in accelerators()]
+    holders = [needs.holder(node) for node in hardware]
+    unstated = needs.shaped and subject.precision.name == "fp32" and not (question.precision or question.bits)
+    narrowed = unstated and needs.as_loaded(reference).precision != stored
     beyond = [h.accelerator for node, h in zip(nodes, holders, strict=False) if (h.needed or 0) > node.count]
     changes = needs.fitting_changes(reference) if nodes and needs.shaped and holders[0].needed != 1 else {}
     cache = {name.removesuffix("_bytes"): float(held) for name, held in asdict(needs.cache()).items()}
@@ -187,6 +190,7 @@ def memory(
         fewest_to_train=needs.fewest_to_train,
         precisions=needs.weights_by_precision(),
         accelerators=holders,
+        as_loaded=[needs.as_loaded(node).holder(node) for node in hardware] if narrowed else [],
         whole_catalog=not nodes,
         beyond_one_node=beyond,
         changes=[FittingChange(own_flags({key: value}), {key: value}, n) for (key, value), n in changes.items()],

@@ -17,7 +17,7 @@ from ridgeline._serving.engine.capacity import (
     padding_bytes,
     runtime_bytes,
 )
-from ridgeline._serving.engine.profiles import default_batching, engine_of, find_engine
+from ridgeline._serving.engine.profiles import default_batching, engine_of, find_engine, served_precision
 from ridgeline._serving.engine.replica import Replica
 from ridgeline._spec.catalog import build_cluster
 from ridgeline._spec.hardware import Accelerator, Node
@@ -145,12 +145,18 @@ class Needs:
                 return Holder(accelerator.key, accelerator.memory_bytes, count, used_bytes, native, computes_in)
         return Holder(accelerator.key, accelerator.memory_bytes, None, None, native, computes_in)
 
+    def stored_as(self, precision: Precision) -> "Needs":
+        return replace(self, precision=precision, weights=weight_parts(self.model, precision))
+
+    def as_loaded(self, node: Node) -> "Needs":
+        """In the precision that the hardware's usual engine makes of the checkpoint."""
+        return self.stored_as(served_precision(self.model, find_engine(None, node), node.accelerator))
+
     def fitting_changes(self, node: Node) -> dict[tuple[str, str | int], int]:
         """An option and its value with which it would take fewer of the accelerator, each with how many."""
         narrower = (PRECISIONS[name] for name in ("fp8", "int4") if PRECISIONS[name].bits < self.precision.bits)
         changed: dict[tuple[str, str | int], Needs] = {
-            ("precision", kind.name): replace(self, precision=kind, weights=weight_parts(self.model, kind))
-            for kind in narrower
+            ("precision", kind.name): self.stored_as(kind) for kind in narrower
         }
         changed["kv_precision", "fp8"] = replace(self, kv_bytes_per_value=1)
         if self.sequences > 1:

@@ -89,6 +89,7 @@ class MemoryAnswer:
     fewest_to_train: int
     precisions: list[Weights]
     accelerators: list[Holder]
+    as_loaded: list[Holder]  # the same, where an engine would narrow an fp32 checkpoint to 16 bits
     whole_catalog: bool  # no hardware was named
     beyond_one_node: list[str]
     changes: list[FittingChange]
@@ -125,6 +126,17 @@ def _verdict(answer: MemoryAnswer) -> str:
     if not counts:
         return f"{weights}; {load}, no number of {show.listing((h.accelerator for h in holders), 'or')} holds it."
     return f"{weights}; {load}, it takes {show.listing(counts, 'or')}."
+
+
+def _as_loaded_sentence(answer: MemoryAnswer) -> str:
+    if not answer.as_loaded:
+        return ""
+    if answer.whole_catalog:
+        held = f"{sum(holder.needed == 1 for holder in answer.as_loaded) or 'none'} can"
+    else:
+        counts = [f"{each.needed:,} {each.accelerator}" for each in answer.as_loaded if each.needed]
+        held = f"it takes {show.listing(counts, 'or')}" if counts else "none holds it"
+    return f" An engine loads it in 16 bits, and then {held}."
 
 
 def block_name(block: ModelBlock) -> str:
@@ -271,4 +283,4 @@ def memory_document(answer: MemoryAnswer) -> Document:
         Section("What to do", _advice(answer)),
         Section("Assumptions", [Bullets(answer.assumptions)]),
     ]
-    return Document(_verdict(answer), sections)
+    return Document(_verdict(answer) + _as_loaded_sentence(answer), sections)
