@@ -183,3 +183,8 @@ def test_a_longer_cold_start_lengthens_the_queue_in_proportion():
             "qwen3-8b", rate=0.75 * capacity, cold_start=f"{wait_s}s", daily_peak=1, **asked
         ).autoscaling.surge
         assert surge.overloaded and surge.ttft_s == pytest.approx((1.5 * 0.75 - 1) * 0.95 * wait_s, rel=0.35)
+
+
+def test_a_mac_gets_a_script_and_no_manifest(tmp_path):
+    serve("qwen3-8b", on="m4-max", concurrency=1, simulate=20, write=tmp_path / "mac")
+    assert [each.name for each in (tmp_path / "mac").glob("[!.]*")] == ["serve.sh"]

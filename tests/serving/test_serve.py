@@ -258,3 +258,11 @@ def test_a_scenario_states_what_it_changed(tiers):
     assert what_if["noisy-neighbour"]["noise"]["bandwidth_loss"] == 0.5
     assert what_if["long-prompts-whole"]["long_prompts"] == {"tokens": 16_000, "share": 0.01}
     assert f"{show.percent(what_if['slower']['noise']['slowdown'] - 1)} slower" in flat(tiers)
+
+
+def test_an_apis_price_for_chat_is_not_laid_beside_adapters_or_embeddings():
+    asked = {"on": "h100", "offline": 40, "tp": 1}
+    assert serve("llama-3.1-8b", **asked).api
+    assert serve("llama-3.1-8b", adapters=4, **asked).api is None
+    embedding = serve("llama-3.1-8b", embed=True, **asked)
+    assert embedding.api is None and "$0.00 out" not in " ".join(str(embedding).split())

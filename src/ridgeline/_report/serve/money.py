@@ -14,6 +14,8 @@ def token_costs_sentence(costs: TokenCosts) -> str:
     inputs, outputs = (
         show.number(rate * HOUR_S / 1e6) for rate in (costs.input_tokens_per_s, costs.output_tokens_per_s)
     )
+    if not costs.usd_per_million_output:
+        return f"A million tokens cost {_per_million(costs.usd_per_million_input)}, at {inputs}M an hour."
     return (
         f"A million tokens cost {_per_million(costs.usd_per_million_input)} in and "
         f"{_per_million(costs.usd_per_million_output)} out, at {inputs}M and {outputs}M an hour."

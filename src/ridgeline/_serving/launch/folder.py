@@ -76,6 +76,8 @@ def _cluster_gaps(pools: Sequence[PoolServers]) -> Iterator[str]:
 def launch_folder(job: ServingJob, pools: Sequence[PoolServers], router: str, rule: ScalingRule | None) -> LaunchFolder:
     files = {f"{pool.role or 'serve'}.sh": _script(pool, pools, _noted(job, pool, router)) for pool in pools}
     engine, hardware = pools[0].replica.engine, pools[0].replica.node.accelerator.key
+    if pools[0].replica.node.accelerator.software == "metal":  # a pod cannot reach a Mac's GPU
+        return LaunchFolder(files, list(missing(pools)))
     if any(pool.nodes > 1 for pool in pools) and not node_flags(engine, 2, "0", ""):
         return LaunchFolder(files, [*missing(pools), f"No manifest: across hosts, {engine} needs its own launcher."])
     gaps = [*missing(pools), *_cluster_gaps(pools)]

@@ -82,9 +82,9 @@ def _paying_fleet(sizing: Sizing, option: FleetOption, accelerator_pays_at: floa
 
 
 def api_comparison(sizing: Sizing, option: FleetOption, usd_per_hour: float | None) -> ApiComparison | None:
-    """None unless an API sells the model, and the fleet has a price and meets its targets."""
+    """None unless an API sells the model as it is served, and the fleet has a price and meets its targets."""
     costs, api = token_costs(sizing, option, usd_per_hour), api_price(sizing.model.name)
-    if not (usd_per_hour and costs and api and option.meets_targets):
+    if not (usd_per_hour and costs and api and option.meets_targets) or sizing.job.adapters or sizing.job.embed:
         return None
     api_usd_per_hour = api.usd_per_request(costs.input_tokens_per_s, costs.output_tokens_per_s) * HOUR_S
     pays_at = usd_per_hour / option.accelerators / api_usd_per_hour if api_usd_per_hour else math.inf
