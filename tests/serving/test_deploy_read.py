@@ -98,9 +98,9 @@ def test_a_config_is_judged_as_the_same_flags_would_be(tmp_path):
     ("labels", "on"),
     [
         ({"node.kubernetes.io/instance-type": "p5en.48xlarge"}, "aws-p5en.48xlarge"),
-        ({"node.kubernetes.io/instance-type": "g5.xlarge"}, "a10g"),
+        ({"node.kubernetes.io/instance-type": "g5.12xlarge"}, "a10g"),
         ({"node.kubernetes.io/instance-type": "Standard_ND96isr_H200_v5"}, "h200-sxm"),
-        ({"karpenter.k8s.aws/instance-gpu-name": "l4", "node.kubernetes.io/instance-type": "g6.24xlarge"}, "l4"),
+        ({"karpenter.k8s.aws/instance-gpu-name": "l4", "node.kubernetes.io/instance-type": "unlisted"}, "l4"),
     ],
 )
 def test_an_instance_type_names_the_accelerator_unless_a_label_does(labels, on, tmp_path):

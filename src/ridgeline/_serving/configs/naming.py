@@ -28,6 +28,7 @@ _SUFFIX = re.compile(rf"(?i)[-_.](?:{'|'.join(_QUANTIZED)})(?:[-_](?:dynamic|blo
 _GGUF_REPOSITORY, _USUAL_GGUF = re.compile(r"(?i)([\w.-]+/[\w.-]+)-GGUF(?::([\w-]+))?"), "Q4_K_M"  # llama.cpp's default
 _HUB_CACHE = re.compile(r"models--([\w.-]+?)--([\w.-]+)")
 _LABEL_TRIMMINGS = re.compile(r"(?i)-mega(?=-)|[-_]oam$")
+_INSTANCE_TRIMMINGS = re.compile(r"^standard_|\.\d*xlarge$")  # Azure's prefix, and a size within one of AWS's families
 _LABELS = {"nvidia-tesla-a100": "a100-sxm-40gb"}  # Google's name for the smaller part
 
 
@@ -75,9 +76,10 @@ def named_model(key: ConfigKey, hints: list[str]) -> NamedModel:
 
 
 def _in_instance(name: str) -> str | None:
-    """The accelerator of a cloud's instance type. Azure's labels put Standard_ before it."""
-    name = name.lower().removeprefix("standard_")
-    return next((price.accelerator for price in catalog_prices() if name and price.instance.lower() == name), None)
+    """The accelerator of a cloud's instance type."""
+    family = _INSTANCE_TRIMMINGS.sub("", name.lower())
+    sold = (price for price in catalog_prices() if _INSTANCE_TRIMMINGS.sub("", price.instance.lower()) == family)
+    return next((price.accelerator for price in sold if family), None)
 
 
 def named_hardware(key: ConfigKey) -> str:
