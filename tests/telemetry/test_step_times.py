@@ -88,7 +88,13 @@ def test_the_trainers_summary_has_more_digits_than_its_rate(read):
 
 
 def test_deepspeed(read):
-    assert read(deepspeed()).facts == {"steps": 7, "last_step": 80, "median_step_s": 6.0, "samples_per_s": 16.0}
+    assert read(deepspeed()).facts == {
+        "steps": 7,
+        "last_step": 80,
+        "median_step_s": 6.0,
+        "samples_per_s": 16.0,
+        "steps_left": None,
+    }
     assert read(deepspeed(stamp="")).facts["median_step_s"] is None
     assert read("  train_batch_size ......... 64\n" + deepspeed(stamp="")).facts["median_step_s"] == 4.0
 

@@ -15,6 +15,7 @@ _LONG_WAIT_S = 5.0
 _FULL_CACHE = 0.9
 _NOTICEABLE = 0.01  # of requests
 _OFTEN_MISSED = 0.1  # of scrapes
+_OFTEN_QUEUED = 0.1  # of scrapes
 _KEEPS_UP = 0.8
 _ENOUGH_REQUESTS = 100
 
@@ -55,6 +56,12 @@ def _queue(where: Location, server: ServerMetrics) -> Case | None:
         if server.mean_ttft_s:
             figures += f"; the first token takes {show.duration(server.mean_ttft_s)} on average{_when(server)}"
         return Case(where, figures)
+    if server.ends_queued or (server.queued_share or 0) >= _OFTEN_QUEUED:
+        figures = f"a queue of up to {show.count(server.most_waiting)} requests stood for "
+        figures += f"{show.percent(server.queued_share)} of the time{', and at the end' * bool(server.ends_queued)}"
+        lasting = server.ends_queued or (server.queued_share or 0) >= 2 * _OFTEN_QUEUED
+        if lasting or server.since_start or (server.mean_queue_s or 0) < _LONG_WAIT_S:
+            return Case(where, figures, "warning" if lasting else "note")
     if (server.mean_queue_s or 0) >= _LONG_WAIT_S:
         wait = f"the mean wait has been {show.duration(server.mean_queue_s)}{_when(server)}"
         return Case(where, f"no long queue stands, but {wait}", "note" if server.since_start else "warning")

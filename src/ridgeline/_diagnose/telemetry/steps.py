@@ -19,6 +19,8 @@ _JITTER = 1.1
 _SPIKE, _SPIKE_SHARE, _FEWEST_SPIKES = 1.5, 0.06, 4
 _WINDOW_STEPS = 20
 _DATA_SHARE = 0.15
+_SLOW_END, _LAST_STEPS = 1.5, 8
+_PAUSE, _PAUSE_SHARE, _PAUSE_ALARM_SHARE = 2.0, 0.2, 0.5  # times the usual step; shares of the time
 
 
 def _costs(run: LoggedTraining) -> Array:
@@ -29,12 +31,36 @@ def _costs(run: LoggedTraining) -> Array:
     return np.array([step.step_s for step in steps if step.step_s])
 
 
+def _slow_end(where: Location, costs: Array) -> Case | None:
+    relative = costs[-_LAST_STEPS:] / np.median(costs)
+    if relative.min() < _SLOW_END:
+        return None
+    growth = float(np.median(relative))
+    return Case(where, f"the last steps take {show.number(growth)} times as long as the usual one", max_speedup=growth)
+
+
+def _pauses(where: Location, run: LoggedTraining, costs: Array) -> Case | None:
+    """Slow steps that are too rare or too close together for jitter. Those at the start are warm-up."""
+    numbers = [step.number for step in run.steady_steps if step.step_s or step.tokens_per_s_per_device]
+    if len(numbers) != len(costs) or _drift(where, costs) or _jitter(where, costs):
+        return None
+    gaps = np.diff(numbers, prepend=numbers[0])
+    covered, relative = np.where(gaps > 0, gaps, 1), costs / np.median(costs)  # an entry is a mean since the last
+    warm = np.maximum.accumulate(relative < _PAUSE)
+    lost = (relative - 1) * covered * (warm & (relative >= _PAUSE))
+    share = float(lost.sum() / (relative * covered)[warm].sum())
+    if share < (_PAUSE_SHARE if np.count_nonzero(lost) > 1 else _PAUSE_ALARM_SHARE):
+        return None
+    figures = f"they cost {show.percent(share)} of the time, the worst at step {numbers[int(lost.argmax())]:,}"
+    return Case(where, figures, "warning" if share >= _PAUSE_ALARM_SHARE else "note", 1 / (1 - share))
+
+
 def _drift(where: Location, costs: Array) -> Case | None:
     quarter = len(costs) // 4
     first, last = costs[:quarter], costs[-quarter:]
     # The quartiles must part, or noise alone would pass for a trend.
     if np.median(last) < _DRIFT * np.median(first) or np.percentile(last, 25) <= np.percentile(first, 75):
-        return None
+        return _slow_end(where, costs)
     growth = float(np.median(last) / np.median(first))
     return Case(
         where, f"the last quarter of steps is {show.percent(growth - 1)} slower than the first", max_speedup=growth
@@ -107,4 +133,11 @@ def findings(evidence: Sequence[Evidence]) -> Iterator[Finding]:
         "Otherwise look for other jobs on the same nodes, network or storage. Traces of every rank show whether one "
         "rank is to blame.",
         (_jitter(where, costs) for where, costs in judged),
+    )
+    yield from gather(
+        "pauses",
+        "Steps stop or crawl at times.",
+        "If these are evaluations or checkpoints, make them rarer or shorter. If not, ridgeline watch names the rank "
+        "and the line.",
+        (_pauses(where, run, costs) for where, run in runs if len(costs := _costs(run)) >= _ENOUGH_STEPS),
     )

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
 
 from ridgeline._evidence.telemetry.evidence import Facts
@@ -21,7 +21,7 @@ from ridgeline._evidence.telemetry.serving_scrapes import (
     wanted,
 )
 from ridgeline._evidence.telemetry.source import Format, Role, Source
-from ridgeline._evidence.telemetry.values import known, mean, median, names, ratio, total, whole
+from ridgeline._evidence.telemetry.values import known, largest, mean, median, names, ratio, total, whole
 
 _LONG_QUEUE = 8
 _SHORT_QUEUE = 2
@@ -29,6 +29,10 @@ _LASTING_SCRAPES = 3
 _WAITING_PER_RUNNING = 0.25
 _MIXED_RESTARTS = 3
 _MIXED_SHARE = 0.15  # of the scrapes; no server restarts that often
+
+
+def _is_long(waiting: float, running: float) -> bool:
+    return waiting >= max(_LONG_QUEUE, _WAITING_PER_RUNNING * running)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,6 +44,9 @@ class ServerMetrics:
     requests_running: float | None
     requests_waiting: float | None
     kv_cache_usage: float | None  # 0 to 1, the mean over engines
+    queued_share: float | None = None  # of the scrapes, with a long queue
+    ends_queued: bool | None = None  # the last few had one
+    most_waiting: float | None = None
     model: str | None = None
     since_start: bool = False  # one scrape holds only the counts of the server's whole life
     window_s: float | None = None  # None too where the scrapes have no timestamps
@@ -68,7 +75,15 @@ class ServerMetrics:
         """A long one, or one that lasts and is as long as the batch."""
         waiting, running = self.requests_waiting or 0, self.requests_running or 0
         lasts = self.scrapes >= _LASTING_SCRAPES and waiting >= max(running, _SHORT_QUEUE)
-        return lasts or waiting >= max(_LONG_QUEUE, _WAITING_PER_RUNNING * running)
+        return lasts or _is_long(waiting, running)
+
+    def with_queues(self, waiting: Sequence[float | None], running: Sequence[float | None]) -> "ServerMetrics":
+        """From each scrape, since a median hides a queue that stands for less than half of them."""
+        long = [_is_long(queue, batch or 0) for queue, batch in zip(waiting, running, strict=True) if queue is not None]
+        if len(long) <= _LASTING_SCRAPES:
+            return self
+        ends = all(long[-_LASTING_SCRAPES:])
+        return replace(self, queued_share=sum(long) / len(long), ends_queued=ends, most_waiting=largest(waiting))
 
     def facts(self) -> Facts:
         return {entry.name: getattr(self, entry.name) for entry in fields(self) if entry.repr}
@@ -150,7 +165,7 @@ def _summarize(scrapes: Iterable[list[Sample]], source: Source, all_whole: bool)
         mean_queue_s=counted.average("queue"),
         counted=counted,
         stretches=tuple(stretches),
-    )
+    ).with_queues(gauges["waiting"], gauges["running"])
 
 
 def _is_cut_off(last: list[Sample], before: list[Sample], source: Source) -> bool:

@@ -7,6 +7,8 @@ from ridgeline._diagnose.telemetry.coverage import Check
 from ridgeline._diagnose.telemetry.serving import of_a_server
 from ridgeline._diagnose.verdict import Diagnosis
 from ridgeline._diagnose.watched.verdict import WatchVerdict
+from ridgeline._evidence.telemetry.evidence import details
+from ridgeline._evidence.telemetry.step_times.log import StepLog
 from ridgeline._report.watch.summary import unjudged_sentence, watched_clause
 
 _SUBJECTS = {
@@ -58,6 +60,16 @@ def _on_targets(run: Diagnosis) -> str | None:
     return f"Every target is met at p{run.targets[0].percentile:g}."
 
 
+def _short_of_an_alarm(run: Diagnosis) -> str:
+    """What a sick job would also show."""
+    sentences = [one.message for one in run.findings if one.code in ("job-failed", "pauses")]
+    if cut := next((log.cut_short for _, log in details(run.evidence, StepLog) if log.cut_short), None):
+        sentences.append(
+            f"The log ends at step {cut[0]:,} of {cut[1]:,}: the job still runs, or it stopped without a word."
+        )
+    return "".join(f" {sentence}" for sentence in sentences)
+
+
 def _without_a_trace(run: Diagnosis) -> str:
     finding = run.main_finding
     if on_targets := _on_targets(run):
@@ -75,7 +87,7 @@ def _without_a_trace(run: Diagnosis) -> str:
         return f"Nothing in {these} is enough to judge by, and {unknown}."
     checked = show.listing((_CHECKS[check] for check in run.checked), "or")
     raises = "raises" if len(run.evidence) == 1 else "raise"
-    return f"{show.opening(these)} {raises} no alarm on {checked}, but {unknown}."
+    return f"{show.opening(these)} {raises} no alarm on {checked}, but {unknown}.{_short_of_an_alarm(run)}"
 
 
 def _busy(run: Diagnosis, job: TracedJob) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from ridgeline._base import show
-from ridgeline._diagnose.finding import Finding
+from ridgeline._diagnose.finding import Finding, Severity
 from ridgeline._diagnose.telemetry.cases import Location, located
 from ridgeline._diagnose.telemetry.logged.meanings import MEANINGS, Blame, Meaning
 from ridgeline._diagnose.telemetry.logged.memory import cache_cause, shortage_cause, shortage_figures
@@ -18,6 +18,7 @@ from ridgeline._evidence.telemetry.job_log.waits import Wait
 from ridgeline._evidence.telemetry.values import largest
 
 _LASTING_FLUSHES = 3  # one or two come with the first steps
+_AILMENTS = ("cache-flushes", "not-finite")  # with which a job runs on
 
 
 @dataclass(frozen=True)
@@ -60,9 +61,9 @@ def _cause(faults: Sequence[LoggedFault]) -> LoggedFault | None:
 
 def _last_failure(log: JobLog) -> LoggedFault | None:
     """The cause of the failure in which the log ends. Buffered steps of other ranks may be printed after it."""
-    faults = [fault for fault in log.faults if fault.kind != "cache-flushes"]
+    faults = [fault for fault in log.faults if fault.kind not in _AILMENTS]
     cause = _cause([fault for fault in faults if not fault.survived])
-    if cause and _blame(cause) >= Blame.VAGUE and cause.kind not in ("stopped", "traceback"):
+    if cause and _blame(cause) >= Blame.VAGUE and cause.kind not in ("stopped", "traceback", "last-words"):
         restarted = any(fault.survived and fault.kind == "exit" for fault in faults)
         earlier = [fault for fault in faults if fault.survived and (fault.uncaught or _blame(fault) is Blame.OWN)]
         return earlier[-1] if earlier and not restarted else cause
@@ -71,7 +72,7 @@ def _last_failure(log: JobLog) -> LoggedFault | None:
 
 def _earlier_failure(log: JobLog) -> LoggedFault | None:
     """The cause of one from which the job was started again."""
-    survived = [fault for fault in log.faults if fault.survived and fault.kind != "cache-flushes"]
+    survived = [fault for fault in log.faults if fault.survived and fault.kind not in _AILMENTS]
     died = any(fault.uncaught or fault.kind in ("exit", "killed", "crashed", "engine-start") for fault in survived)
     return _cause(survived) if died else None
 
@@ -124,7 +125,8 @@ def _finding(first: _Sighting, sightings: Sequence[_Sighting], logs: Sequence[Jo
     lines = sum(one.fault.count for one in same)
     repeats = f" {show.count(lines)} such lines." if lines > 1 else ""
     evidence = f"{first.place}{host}: {figures}.{repeats}"
-    return Finding(code=meaning.code, message=message, evidence=evidence, advice=advice, severity="critical")
+    severity: Severity = "warning" if fault.kind == "last-words" else "critical"
+    return Finding(code=meaning.code, message=message, evidence=evidence, advice=advice, severity=severity)
 
 
 def _added(finding: Finding, sentence: str) -> Finding:
@@ -137,6 +139,8 @@ def _beside(first: _Sighting, finding: Finding, cause: _Sighting | None) -> Find
     if fault.kind == "cache-flushes":
         flushes = sum(other.count for other in first.log.faults if other.kind == fault.kind)
         return replace(finding, severity="warning" if flushes >= _LASTING_FLUSHES else "note")
+    if fault.kind == "not-finite":
+        return finding
     if not fault.survived:
         follows = blame in (Blame.NETWORK, Blame.WAITED) and cause and cause.meaning.blame is not Blame.SCHEDULER
         return (
@@ -169,7 +173,7 @@ def findings(evidence: Sequence[Evidence]) -> Iterator[Finding]:
     logs = [log for _, log in files]
     sightings = [_Sighting(where, log, fault) for where, log in files for fault in log.faults]
     causes = [_Sighting(where, log, fault) for where, log in files if (fault := _last_failure(log))]
-    cause = min(causes, key=lambda one: one.meaning.blame, default=None)
+    cause = min(causes, key=lambda one: (one.meaning.blame, one.fault.kind == "last-words"), default=None)
     told = set()
     if cause:
         told.add(cause.meaning.code)

@@ -88,6 +88,7 @@ MEANINGS: dict[FaultKind, Meaning] = {
         "Free space or keep fewer checkpoints. Check df on the output folder, the caches, /tmp and /dev/shm.",
     ),
     "exception": Meaning(_FAILED, Blame.RAISED, "{who} failed with {quote}.", "Read the traceback above that line."),
+    "fatal": Meaning(_FAILED, Blame.RAISED, "{who} stopped on an error: {quote}.", "Read the lines around that one."),
     "killed": Meaning(
         _FAILED,
         Blame.KILLED,
@@ -155,8 +156,11 @@ MEANINGS: dict[FaultKind, Meaning] = {
         "also still be preparing data.",
     ),
     "node-failure": Meaning(_FAILED, Blame.OWN, "Slurm ended the job because a node failed.", _RESUME),
-    "time-limit": Meaning(_FAILED, Blame.SCHEDULER, "Slurm ended the job at its time limit.", _RESUME),
+    "time-limit": Meaning(_FAILED, Blame.SCHEDULER, "The scheduler ended the job at its time limit.", _RESUME),
     "preempted": Meaning(_FAILED, Blame.SCHEDULER, "Slurm preempted or requeued the job.", _RESUME),
+    "evicted": Meaning(
+        _FAILED, Blame.OWN, "Kubernetes evicted the pod: {quote}.", "Request as much of that resource as the pod uses."
+    ),
     "stopped": Meaning(
         _FAILED,
         Blame.VAGUE,
@@ -171,4 +175,14 @@ MEANINGS: dict[FaultKind, Meaning] = {
     "peer-lost": Meaning(_FAILED, Blame.VAGUE, "{who} lost a peer, which had probably died first.", _ELSEWHERE),
     "exit": Meaning(_FAILED, Blame.ECHO, "The job failed, and these lines do not say why.", _ELSEWHERE),
     "traceback": Meaning(_FAILED, Blame.ECHO, "The log ends in a traceback.", "Read it from that line."),
+    "last-words": Meaning(
+        _FAILED, Blame.ECHO, "The log ends in an error: {quote}.", "See whether the job still runs, or how it exited."
+    ),
+    "not-finite": Meaning(
+        "not-finite",
+        Blame.ECHO,
+        "The job has stopped learning: its loss or its gradients are no longer finite.",
+        "Stop it, and resume from a checkpoint before that line. Use bf16 in place of fp16 or a lower learning rate, "
+        "and look for a batch whose labels are all masked.",
+    ),
 }

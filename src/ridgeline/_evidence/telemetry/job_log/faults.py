@@ -2,31 +2,24 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from ridgeline._evidence.telemetry.job_log import ending
 from ridgeline._evidence.telemetry.job_log.lines import LogLine
 from ridgeline._evidence.telemetry.job_log.scan import Scan
 from ridgeline._evidence.telemetry.job_log.shortage import CacheShortage, Shortage, read_cache_shortage, read_shortage
 from ridgeline._evidence.telemetry.job_log.signs import SIGNS, FaultKind
-from ridgeline._evidence.telemetry.source import without_colours
 
-_IGNORED = ("Exception ignored ", "--- Logging error ---", "Error in atexit._run")
+_IGNORED = ("Exception ignored ", "--- Logging error ---", "Error in atexit._run", ", in _run_finalizers")
 _CHAINED = ("During handling of the above exception", "The above exception was the direct cause")
-MARKS = (*(sign.mark for sign in SIGNS), *_IGNORED, *_CHAINED, "Error", "Exception:")
+_OUTERMOST = (", in <module>", ", in _run_module_as_main")  # a traceback from there went through the whole program
+MARKS = (*(sign.mark for sign in SIGNS), *_IGNORED, *_CHAINED, *_OUTERMOST, "Error", "Exception:")
 
 _KEPT_AT_EACH_END = 256  # of one kind
 _TRACEBACK_LINES = 200  # a longer stretch without a fault is a program that runs on
 _LOCAL_RANK = re.compile(r"local_rank: (\d{1,4})")
 _UNCAUGHT = re.compile(r"\[rank\d+\]: $")  # PyTorch's hook for exceptions that end a rank
-_FINISHED = re.compile(
-    r"train_runtime|(?i:training (?:is )?(?:completed?|finished|done)|finished training)|`Trainer.fit` stopped"
-    r"|Application startup complete|The server is fired up|Avg bus bandwidth|exits successfully"
-)
-_PROGRESS = re.compile(
-    r"(?P<bar>[1-9]\d*/\d+) \[\d+:\d\d|(?i:\b(?:step|iter(?:ation)?|epoch)[ :=]+\[?\d+\b.{0,200}(?:loss|\d ?ms\b))"
-    r"|'loss': |SamplesPerSec=|HTTP/1.1\" 200|Avg generation throughput: [1-9]|Decode batch[.,]"
-)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,6 +70,8 @@ def _stating(lines: Iterable[LogLine]) -> list[tuple[LogLine, FaultKind, int]]:
     for line in lines:
         if any(mark in line.text for mark in _IGNORED):
             ignored_to = line.number + _TRACEBACK_LINES
+            if found and (found[-1][0].number, found[-1][1]) == (line.number - 1, "traceback"):
+                found.pop()
         elif any(mark in line.text for mark in _CHAINED):
             chained = last_exception >= 0 and found[last_exception][0].rank == line.rank
         elif stated := _stated(line):
@@ -92,18 +87,6 @@ def _stating(lines: Iterable[LogLine]) -> list[tuple[LogLine, FaultKind, int]]:
     return found
 
 
-def _at_work_until(scanned: Scan, first_fault: int) -> int:
-    """The last line after which there is still work. A dying job may redraw its bar, so one step is not enough."""
-    steps: set[str] = set()
-    rows = scanned.end.split(b"\n")
-    for number, row in zip(range(scanned.line_ends + 1, first_fault, -1), reversed(rows), strict=False):
-        text = without_colours(row[-2000:].decode(errors="replace"))
-        steps.update(match["bar"] or text for match in _PROGRESS.finditer(text))
-        if len(steps) > 1 or _FINISHED.search(text):
-            return number
-    return 0
-
-
 def _at_both_ends(faults: Iterable[LoggedFault]) -> Iterator[LoggedFault]:
     by_kind = defaultdict(list)
     for fault in faults:
@@ -112,17 +95,22 @@ def _at_both_ends(faults: Iterable[LoggedFault]) -> Iterator[LoggedFault]:
         yield from same[:_KEPT_AT_EACH_END] + same[_KEPT_AT_EACH_END:][-_KEPT_AT_EACH_END:]
 
 
-def read_faults(lines: Iterable[LogLine], scanned: Scan) -> tuple[LoggedFault, ...]:
-    """In the order of the log. A rank's repeats of one fault are counted with the first."""
+def _stated_faults(lines: Sequence[LogLine], scanned: Scan) -> list[LoggedFault]:
     if not (stating := _stating(lines)):
-        return ()
-    at_work_until = _at_work_until(scanned, stating[0][0].number)
+        return []
+    last, kind, start = stating[-1]
+    if kind == "traceback" and (raised := ending.raised_under(scanned, last, start)):
+        stating.append((raised, "exception", start))
+    work, through = ending.work_after(scanned, stating[0][0].number), False
+    outermost = {line.number for line in lines if line.text.rstrip().endswith(_OUTERMOST)}
     runs_on = scanned.line_ends - max(line.number for line, _, _ in stating) > _TRACEBACK_LINES
     runs_on = runs_on and all(kind in ("exception", "traceback") for _, kind, _ in stating)
     repeats = defaultdict(list)
     for line, kind, start in stating:
         harmless = kind == "cache-flushes" or (kind == "gpu-memory" and line.is_mild(start))
-        survived = runs_on or harmless or line.number < at_work_until
+        through = line.number + 1 in outermost if kind == "traceback" else through
+        caught = kind in ("exception", "traceback") and not through and not _UNCAUGHT.search(line.text, 0, start)
+        survived = runs_on or harmless or line.number < (work.perhaps if caught else work.surely)
         words = line.text[start : start + 80] if kind == "exception" else ""
         repeats[kind, survived, line.rank, line.host, words].append((line, start))
     faults = []
@@ -131,4 +119,14 @@ def read_faults(lines: Iterable[LogLine], scanned: Scan) -> tuple[LoggedFault, .
         if kind == "gpu-memory":  # a message that was wrapped or cut has fewer figures
             line, start = next((entry for entry in same if "Tried to allocate" in entry[0].text), same[0])
         faults.append(replace(_fault(line, kind, start, survived), line=same[0][0].number, count=len(same)))
+    return faults
+
+
+def read_faults(lines: Sequence[LogLine], scanned: Scan, *, is_a_log: bool) -> tuple[LoggedFault, ...]:
+    """In the order of the log. A rank's repeats of one fault are counted with the first."""
+    faults = _stated_faults(lines, scanned)
+    if is_a_log and all(fault.survived for fault in faults) and (line := ending.last_error(scanned)):
+        faults += [_fault(line, "last-words", 0, False)] * all(fault.line != line.number for fault in faults)
+    if is_a_log and (steps := ending.not_finite(scanned)):
+        faults.append(replace(_fault(steps[0][0], "not-finite", steps[0][1], True), count=len(steps)))
     return tuple(sorted(_at_both_ends(faults), key=lambda fault: fault.line))

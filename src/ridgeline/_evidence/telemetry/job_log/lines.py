@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from ridgeline._base.secrets import redacted
 from ridgeline._evidence.telemetry.source import without_colours
 
-_QUOTE_CHARACTERS = 200
+_QUOTE_CHARACTERS, _LEVEL_CHARACTERS = 200, 100
 _MESSAGE_KEYS = ("log", "message", "msg", "MESSAGE", "textPayload", "exc_info", "exception")
 _RANK = re.compile(r"\[rank ?(\d{1,7})\]|\bWorker_TP(\d{1,3}) pid=")
 _NCCL_HOST = re.compile(r"([\w.-]{1,64}):\d+:\d+ \[\d+\] ")
 _EXCEPTION = re.compile(
     r"(?<![\w.])(?:\w{1,40}\.){0,8}(?:[A-Z]\w{0,60}Error|(?:[A-Z]\w{0,60})?Exception|KeyboardInterrupt)"
-    r"(?:\(\w+\))?(?::\s|:?\s*$)"
+    r"(?:\(\w+\))?(?::\s(?!\s*\d+\.\d+\s*$)|:?\s*$)"  # MeanAbsoluteError: 0.3 is a metric
 )
 _LABEL = re.compile(r"^\w{3} +\d+ [\d:]+ \S+ \S+:|\S+\[\d+\]:|\[[^\[\]]*\]|\([^()]*\)")  # the first two are syslog's
 _PROSE = re.compile(r"(?<!\S)(?!stdout|stderr)[A-Za-z][a-z']+[,.]?(?!\S)(?! +\|)")
@@ -59,12 +59,21 @@ class LogLine:
         before = self.text[:place]
         return bool(_MILD.search(before)) and not _GRAVE.search(before)
 
+    @property
+    def is_grave(self) -> bool:
+        """Logged as an error or worse."""
+        level = _GRAVE.search(self.text, 0, _LEVEL_CHARACTERS)
+        return bool(level and not _MILD.search(self.text, 0, level.start()) and not self.only_mentions(level.start()))
+
+    def is_echoed(self, place: int) -> bool:
+        return bool(_ECHOED.match(self.text, 0, place))
+
     def only_mentions(self, place: int) -> bool:
         """What stands there is inside a string, a prompt or a shell's echo of a command."""
         before = self.text[:place]
         if (raised := self.raised_at()) is not None and raised <= place:
             return False
-        return bool(_ECHOED.match(before) or (_OPEN_QUOTE.search(before) and not _GRAVE.search(before)))
+        return bool(self.is_echoed(place) or (_OPEN_QUOTE.search(before) and not _GRAVE.search(before)))
 
 
 def _messages(text: str) -> list[str]:

@@ -16,7 +16,7 @@ from ridgeline._evidence.telemetry.values import names
 KERNEL_MARK = "NVRM: "  # the GPU driver's lines, which the reader of kernel logs takes
 _LOG_LINE = re.compile(
     r"^.{0,80}?(?:\d\d:\d\d:\d\d|\b(?:INFO|WARN(?:ING)?|ERROR|DEBUG)\b(?![\"',)])|\[rank\d+\]|\[ *\d+\.\d{6}\]|"
-    r"it/s|s/it|\b[Ll]oss'?[:= ]+\d)",
+    r"it/s|s/it|\b[Ll]oss'?[:= ]+(?:\d|nan)|: line \d+: )",
     re.MULTILINE,
 )
 _LOOKED_AT_CHARACTERS = 20_000
@@ -58,7 +58,7 @@ def read_job_log(scanned: Scan, start: str) -> JobLog:
     lines = list(log_lines(scanned.marked))
     return JobLog(
         scanned.line_ends + (not scanned.end.endswith(b"\n")),
-        faults.read_faults(lines, scanned),
+        faults.read_faults(lines, scanned, is_a_log=bool(_LOG_LINE.search(start, 0, _LOOKED_AT_CHARACTERS))),
         waits.read_waits(lines, start),
         transport.read_transport(lines),
     )

@@ -17,6 +17,7 @@ FaultKind = Literal[
     "kernel-fault",
     "disk-full",
     "exception",
+    "fatal",
     "killed",
     "crashed",
     "rdma-retries",
@@ -32,6 +33,7 @@ FaultKind = Literal[
     "node-failure",
     "time-limit",
     "preempted",
+    "evicted",
     "stopped",
     "nccl-error",
     "engine-start",
@@ -39,6 +41,8 @@ FaultKind = Literal[
     "peer-lost",
     "exit",
     "traceback",
+    "last-words",
+    "not-finite",
 ]
 
 
@@ -80,6 +84,9 @@ _MEMORY = (
     _sign("shared-memory", "NCCL WARN", r"{} Error(?: while creating shared memory|: failed to extend /dev/shm)"),
     _sign("shared-memory", "unable to write to file </torch_"),
     _sign("host-memory", "error: Detected ", r"Detected [1-9]\d* oom[-_]kill event"),
+    _sign("host-memory", "error: Exceeded job memory limit"),
+    _sign("host-memory", "PBS: job killed: ", r"{}[pv]*mem \d"),
+    _sign("host-memory", "TERM_MEMLIMIT: job killed"),
     _sign("host-memory", ": Out Of Memory", r"tasks? [\d,-]+{}"),
     _sign("host-memory", "ut of memory: Kill", r"(?:Memory cgroup o|O){}(?:ed)? process \d"),
     _sign("host-memory", "Killed", r"(?:[Rr]eason\"?: +\"?|\d/\d+ +)OOMKilled"),
@@ -96,6 +103,8 @@ _HARDWARE = (
     _sign("kernel-fault", "device-side assert triggered"),
     _sign("kernel-fault", "unspecified launch failure"),
     _sign("kernel-fault", "Memory access fault by GPU"),
+    _sign("kernel-fault", "HW Exception by GPU"),
+    _sign("kernel-fault", "thread terminated with exception: ", r"(?<={})(?:CUDA|HIP) error"),
     _sign("disk-full", "No space left on device", r"(?:\[Errno 28\] |Error.{0,200}){}"),
     _sign("disk-full", "Disk quota exceeded", r"(?:\[Errno 122\] |Error.{0,200}){}"),
 )
@@ -125,18 +134,32 @@ _HANGS = (
     _sign("rendezvous", "seconds waiting for clients", r"Timed out after \d+ {}"),
     _sign("rendezvous", "The client socket has timed out", r"{} after \d"),
     _sign("rendezvous", "Timed out initializing process group"),
+    _sign("rendezvous", "DEADLINE_EXCEEDED: Barrier timed out"),
     _sign("rendezvous", "RendezvousTimeoutError", r"\.{}"),
     _sign("rendezvous", "retrieving ncclUniqueId from", r"\[\d+\] is setting up NCCL.{0,30}{}.*(?i:time ?out)"),
 )
 _CANCELLED = r"(?:JOB|STEP) \S+ ON \S+{}\S+"
+_SIGNALLED = r"(?:^|(?<=\])|Fatal Python error: |\d+:? +|signal:? \d* ?\(?){}|{} +\(core dumped"  # by a shell or srun
 _DEATHS = (
     _sign("node-failure", " CANCELLED AT 2", _CANCELLED + " DUE TO NODE FAILURE"),
     _sign("node-failure", "error: Node failure on "),
     _sign("time-limit", " CANCELLED AT 2", _CANCELLED + " DUE TO TIME LIMIT"),
+    _sign("time-limit", "PBS: job killed: ", r"{}(?:walltime|cput) \d"),
+    _sign("time-limit", "TERM_RUNLIMIT: job killed"),
+    _sign("evicted", "The node was low on resource: "),
     _sign("preempted", " CANCELLED AT 2", _CANCELLED + " DUE TO (?:PREEMPTION|JOB REQUEUE)"),
     _sign("stopped", " CANCELLED AT 2", _CANCELLED),
     _sign("stopped", "SignalException: Process ", r"Process \d+ got signal"),
     _sign("stopped", "KeyboardInterrupt", r"(?:^|: ){}\s*$"),
+    _sign("stopped", "srun: error: ", r"tasks? [\d,-]+: Terminated"),
+    _sign("fatal", "Check failed: ", r"\bF(?:\d{4} | \S+:\d+\]).{0,200}?{}"),
+    _sign("fatal", ": GGML_ASSERT(", r"GGML_ASSERT\(.*\) failed"),
+    _sign(
+        "fatal", ": error: ", r"(?<!\S)\S+{}(?:unrecognized arguments|the following arguments are required|argument -)"
+    ),
+    _sign("fatal", ": can't open file '", r"(?<!\S)\S+{}"),
+    _sign("killed", "signaled to shutdown with signal 9"),
+    _sign("killed", "Exit Code:    137"),
     _sign("killed", "failed (exitcode: ", r"{}-9\)"),
     _sign("crashed", "failed (exitcode: ", r"{}-(?:4|7|8|11)\)"),
     _sign("killed", "exits with return code = ", r"{}-9\b"),
@@ -148,7 +171,11 @@ _DEATHS = (
     _sign("crashed", " exited on signal ", r"process rank \d+.{0,100}{}(?:4|7|8|11)\b"),
     _sign("killed", "Killed", r"^Killed\s*$|(?<=\])Killed\s*$|line \d+: +\d+ Killed|tasks? [\d,-]+: Killed"),
     _sign("killed", "(SIGKILL) received by PID", r"Signal 9 {}"),
-    _sign("crashed", "Segmentation fault", r"(?:^|Fatal Python error: |\d+:? +|signal:? \d* ?\(?){}|{} \(core dumped"),
+    *(
+        _sign("crashed", name, _SIGNALLED)
+        for name in ("Segmentation fault", "Bus error", "Illegal instruction", "Floating point exception")
+    ),
+    _sign("peer-lost", "JAX distributed service detected fatal errors"),
     _sign("peer-lost", "Connection closed by peer", r"(?:gloo|Error: ).{0,200}{}"),
     _sign("peer-lost", "Connection reset by peer", r"(?:gloo|Dist\w+Error: ).{0,200}{}"),
     _sign("peer-lost", "NCCL communicator was aborted"),
@@ -175,11 +202,14 @@ _DEATHS = (
     _sign("exit", "ProcessExitedException: "),
     _sign("exit", "ProcessRaisedException:"),
     _sign("exit", "returned non-zero exit status", r"(?<=\]' ){} \d"),
-    _sign("exit", "Exited with exit code", r"tasks? [\d,-]+: {} [1-9]"),
+    _sign("exit", "Exited with exit code", r"tasks? [\d,-]+: {} [1-9]|{} [1-9]\d*\.\s*$"),
+    _sign("exit", "srun: error: ", r"tasks? [\d,-]+: Aborted"),
+    _sign("exit", "Exit Code:    ", r"{}[1-9]"),
+    _sign("exit", "Fatal Python error: "),
     _sign("exit", " exited on signal ", r"process rank \d+.{0,100}{}\d"),
     _sign("exit", "exited with non-zero status", r"mpirun (?:has )?detected that one or more processes {}"),
     _sign("exit", "terminate called after throwing"),
-    _sign("exit", "Aborted (core dumped)"),
+    _sign("exit", "(core dumped)", r"Aborted +{}"),
     _sign("exit", "The actor died unexpectedly"),
     _sign("exit", "A worker died or was killed while"),
     _sign("exit", "Job entrypoint command failed with exit code"),

@@ -27,6 +27,7 @@ _OTHER_WORK = re.compile(
     re.IGNORECASE,
 )
 _LABELS = re.compile(r"\[[^\]]*\]|\([^)]*\)")
+_ENDED = re.compile(r"train_runtime|`Trainer.fit` stopped|[Ee]arly ?[Ss]top")
 _ENOUGH_STRETCHES = 18
 _PAUSE = 3.0  # times the usual step
 _FADED = 1.05
@@ -86,12 +87,15 @@ def _as_shown(bar: list[_Drawing]) -> Iterator[LoggedStep]:
 
 
 def read(source: Source) -> StepLog | None:
-    if not (training := [bar for (other, _), bar in _bars(source).items() if not other]):
+    if not (training := {total: bar for (other, total), bar in _bars(source).items() if not other}):
         return None
-    bar = _training_bar(training)
+    bar = _training_bar(list(training.values()))
+    total = next(total for total, each in training.items() if each is bar)
+    is_cut = total.isdigit() and bar[-1].step < int(total) and not _ENDED.search(source.text[-10_000:])
     lightning = "v_num" in source.text or "TPU available: " in source.text
     steps = list(_by_the_clock(bar))
     if len(steps) < _ENOUGH_STRETCHES and not (lightning and steps):
         steps = list(_as_shown(bar)) or [LoggedStep(bar[-1].step, bar[-1].shown_step_s)]
     kind = "lightning-log" if lightning else trainer.KIND if trainer.wrote(source) else "tqdm-log"
-    return StepLog(kind, tuple(steps), trainer.summary(source, "samples_per_second"))
+    cut_short = (bar[-1].step, int(total)) if is_cut else None
+    return StepLog(kind, tuple(steps), trainer.summary(source, "samples_per_second"), cut_short)

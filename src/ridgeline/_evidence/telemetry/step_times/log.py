@@ -19,6 +19,7 @@ class StepLog:
     kind: str
     steps: tuple[LoggedStep, ...]  # where the log gives only a mean over several, that is one entry
     samples_per_s: float | None = None
+    cut_short: tuple[int, int] | None = None  # where an unfinished bar stands, and its length
 
     @property
     def runs(self) -> tuple[LoggedTraining, ...]:
@@ -30,6 +31,7 @@ class StepLog:
             "last_step": self.steps[-1].number if self.steps else None,
             "median_step_s": median(step.step_s for step in self.runs[0].steady_steps),
             "samples_per_s": self.samples_per_s,
+            "steps_left": self.cut_short and self.cut_short[1] - self.cut_short[0],
         }
 
 
