@@ -39,6 +39,11 @@ def test_a_trainers_slow_callback_is_named_and_its_trace_can_be_read(tmp_path, m
         assert ridgeline.diagnose(result.diagnosis.watched.traces[0]).devices[0].steps
 
 
+def test_a_wait_for_a_loaders_thread_is_data_and_a_script_hides_no_death(tmp_path):
+    result = ridgeline.watch(["sh", "-c", '"$@"; true', "sh", sys.executable, JOBS / "prefetch.py"], out=tmp_path)
+    assert (result.exit_status, result.diagnosis.verdict, result.diagnosis.main_finding) == (0, "data", "job-failed")
+
+
 def test_two_ranks_under_torchrun_show_a_straggler_and_a_hang_while_they_run(tmp_path):
     (port, metrics), approval = free_ports(), tmp_path / "approval"
     torchrun = f"-m torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1 --master-port {port}".split()

@@ -109,6 +109,27 @@ def test_a_failure_names_the_first_exception_and_an_interrupt_is_none(tmp_path):
     assert alarms(ridgeline.diagnose(interrupted)) == set()
 
 
+def test_an_exit_status_of_zero_does_not_hide_a_death(tmp_path):
+    def rank(**keywords):
+        return MadeUpRank(**keywords).steps(99, compute=0.1)
+
+    raised = judged(tmp_path / "raised", rank().end(error="KeyError", place=LOG))
+    assert "after step 99, with KeyError in log_images" in finding(raised, "job-failed").message
+    assert not alarms(judged(tmp_path / "retried", rank().end(error="KeyError"), rank(pid=7, at=START + 60).end()))
+    assert "recorded no end" in " ".join(str(judged(tmp_path / "crashed", rank())).split())
+    assert "recorded no end" not in " ".join(str(judged(tmp_path / "ended", rank().end())).split())
+    (tmp_path / "crashed" / "output-node1-1.0000.log").write_text("run.sh: line 2:  100 Segmentation fault python\n")
+    assert "crashed" in finding(ridgeline.diagnose(tmp_path / "crashed"), "job-failed").message
+
+
+def test_a_killed_ranks_peer_does_not_get_the_blame(tmp_path):
+    peer, killed = (MadeUpRank(rank, 2).steps(9, compute=0.1) for rank in range(2))
+    folder = write_recording(tmp_path, peer.end(error="RuntimeError"), killed, status=1)
+    output = "[rank0]: RuntimeError: Connection closed by peer\nfailed (exitcode: -9) local_rank: 1 (pid: 101)\n"
+    (folder / "output-node1-1.0000.log").write_text(output)
+    assert finding(ridgeline.diagnose(folder), "job-failed").message.startswith("Local rank 1 was killed")
+
+
 def test_a_leak_and_a_slowdown_are_noted_and_warm_up_is_neither(tmp_path):
     leaking, settled = MadeUpRank(), MadeUpRank()
     for index in range(60):

@@ -226,20 +226,21 @@ def ending_signal(status: int) -> str | None:
 
 
 def _failure(job: WatchedJob) -> Finding | None:
-    ends = [(process.end, process.header) for process in job.recording.processes.values() if process.end]
-    first = min((entry for entry in ends if entry[0].error), key=lambda entry: entry[0].at, default=None)
-    interrupted = job.exit_status in (-signal.SIGINT, 128 + signal.SIGINT)
-    if not job.exit_status or interrupted or (first and first[0].error == "KeyboardInterrupt"):
+    first, status = job.first_exception, job.exit_status
+    if job.interrupted or not (status or first):
         return None
-    name, last = ending_signal(job.exit_status), max((one.last_step for one in job.ranks), default=0)
-    message = f"The job was ended by {name}" if name else f"The job failed with exit status {job.exit_status}"
+    name, last = ending_signal(status) if status else None, max((one.last_step for one in job.ranks), default=0)
+    message = (
+        f"The job was ended by {name}" if name else "The job failed" + f" with exit status {status}" * bool(status)
+    )
     message += f" after step {last:,}" if last else ""
     evidence, advice = "No rank recorded an exception.", f"Read the end of its output, in {job.folder}/output-*.log."
-    if first:
-        end, header = first
+    if first and first.end:
+        end, header = first.end, first.header
         who = "" if header.rank is None else f" on rank {header.rank}"
         message += f", with {end.error}{who}" + (f" in {place_of(end.place)}" if end.place else "")
         evidence = f"The first exception to end a process, on {header.host}."
+        evidence += " The command's exit status of 0 hides it, as a script or a pipe does." * (status == 0)
     elif name == "SIGKILL":
         advice = "The usual senders are the kernel's OOM killer, which `dmesg` shows, and a scheduler at its limit."
     return Finding(code="job-failed", message=f"{message}.", evidence=evidence, advice=advice, severity="critical")

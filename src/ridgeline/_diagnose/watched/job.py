@@ -1,5 +1,6 @@
 """A watched job as a whole: its ranks, who is late, and what it waits on."""
 
+import signal
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from statistics import mean, median
@@ -8,7 +9,7 @@ from ridgeline._diagnose.watched.code import HotSpot, hot_spots
 from ridgeline._diagnose.watched.nodes import WatchedNode, nodes_of
 from ridgeline._diagnose.watched.ranks import RECURRING, Span, WatchedRank, category_shares, mean_shares, ranks_of
 from ridgeline._diagnose.watched.stops import StepsStopped, stops_of
-from ridgeline._evidence.watched.recording import WatchRecording
+from ridgeline._evidence.watched.recording import RecordedProcess, WatchRecording
 
 _LEAST_LEAD, _NEAR_THE_WORST = 0.15, 0.75  # of the time; of the worst rank's lead
 _OWN_STALL = 0.1  # of the time, over its peers'; with such a cause in sight, half that lead is no accident
@@ -54,6 +55,28 @@ class WatchedJob:
     @property
     def on_gpu(self) -> bool:
         return any(one.on_gpu for one in self.ranks)
+
+    @property
+    def interrupted(self) -> bool:
+        """By Ctrl-C, which is how a user asks for the verdict."""
+        first = self.first_exception
+        by_signal = self.exit_status in (-signal.SIGINT, 128 + signal.SIGINT)
+        return by_signal or bool(first and first.end and first.end.error == "KeyboardInterrupt")
+
+    @property
+    def first_exception(self) -> RecordedProcess | None:
+        """After an exit status of 0, only in a rank's last life, and if no other process went on to do the work."""
+        processes = list(self.recording.processes.values())
+        if not self.exit_status:
+            last_start = max((one.header.at for one in processes), default=0.0)
+            processes = [one.process for one in self.ranks if one.process.last_at >= last_start]
+        ended = [(one.end.at, one) for one in processes if one.end and one.end.error]
+        return min(ended, key=lambda entry: entry[0])[1] if ended else None
+
+    @property
+    def vanished(self) -> list[WatchedRank]:
+        """Ranks that recorded no end, though the command reports success."""
+        return [one for one in self.ranks if self.exit_status == 0 and not one.ended]
 
     @property
     def stragglers(self) -> list[WatchedRank]:

@@ -16,6 +16,7 @@ from ridgeline._evidence.watched.records import Activity, Marker, SpanRecord, St
 CATEGORY_OF_ACTIVITY: dict[Activity, str] = {
     "compute": "compute",
     "data": "data",
+    "prefetch": "data",
     "gradients": "communication",
     "communication": "communication",
     "python": "host",
@@ -53,6 +54,7 @@ class WatchedRank:
     pid: int
     marker: Marker
     last_step: int
+    ended: bool  # it recorded its own end
     steps: int
     judged_s: float
     median_step_s: float | None  # without the pauses
@@ -168,6 +170,7 @@ def summarize_rank(process: RecordedProcess) -> WatchedRank:
         pid=process.header.pid,
         marker=best_marker(process),
         last_step=readings[-1].step if readings else 0,
+        ended=process.end is not None,
         steps=sum(span.steps for span, _ in spans),
         judged_s=sum(span.wall_s for span, _ in spans),
         median_step_s=times_s[0] if times_s else None,

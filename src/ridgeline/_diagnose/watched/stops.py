@@ -17,6 +17,7 @@ _HEARD_WITHIN_S = 15.0
 _GROUPS_NAMED = 4
 _ACTIVITIES = {
     "data": "waits for the DataLoader in",
+    "prefetch": "waits for the DataLoader's thread in",
     "checkpoint": "is saving or loading in",
     "compute": "is in an operator, or waits for its GPU, in",
 }
@@ -160,7 +161,7 @@ def _advice(stop: StepsStopped) -> str:
         return f"Find why {first.label} left: fewer batches than its peers, an error in its output, or the OOM killer."
     if first.state in ("frozen", "suspended"):
         return f"It cannot report its own stack. On {first.host}, `ps` gives its state and `py-spy dump` its stack."
-    if first.where and first.where.activity == "data":
+    if first.where and first.where.activity in ("data", "prefetch"):
         return "Check the DataLoader's workers and the storage that they read. Its `timeout` makes this an error."
     shared = " Work that one rank does alone holds up all the others: share it out, or move it out of the job."
     return (

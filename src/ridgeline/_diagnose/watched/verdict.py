@@ -7,13 +7,18 @@ from dataclasses import dataclass, replace
 from ridgeline._base import show
 from ridgeline._diagnose.finding import Finding
 from ridgeline._diagnose.job import speedup_bound
+from ridgeline._diagnose.telemetry.logged.failures import stated_cause
+from ridgeline._diagnose.telemetry.logged.meanings import MEANINGS, Blame
 from ridgeline._diagnose.watched.code import HotSpot
 from ridgeline._diagnose.watched.findings import job_findings, stall_findings
 from ridgeline._diagnose.watched.job import WatchedJob, code_of, watched_job
 from ridgeline._diagnose.watched.ranks import WatchedRank, mean_shares, rank_names
 from ridgeline._evidence.telemetry.evidence import Evidence, details
+from ridgeline._evidence.telemetry.job_log.faults import LoggedFault
+from ridgeline._evidence.telemetry.job_log.log import JobLog
 from ridgeline._evidence.watched.recording import WatchRecording
 
+_SURVIVABLE = ("exception", "traceback", "last-words", "stopped")
 _ENOUGH_S = 2.0  # some eighty samples
 _UNTRACED = {
     "other-profiler": "the job ran a profiler of its own",
@@ -34,6 +39,8 @@ class WatchVerdict:
     max_speedup: float | None
     findings: list[Finding]
     code: list[HotSpot]  # of the judged ranks
+    stated: LoggedFault | None  # the failure in which the job's output ends
+    output_dies: bool  # in more than an exception, which may have been caught
 
 
 def _stall_of(ranks: Sequence[WatchedRank], deciding: Mapping[str, float]) -> str | None:
@@ -72,22 +79,38 @@ def judge_watched(evidence: Sequence[Evidence], deciding: Mapping[str, float]) -
         max_speedup=bound,
         findings=findings + stalls,
         code=code_of(judged),
+        stated=stated_cause(evidence),
+        output_dies=any(
+            not fault.survived and fault.kind not in _SURVIVABLE
+            for _, log in details(evidence, JobLog)
+            for fault in log.faults
+        ),
     )
+
+
+def _output_knows_more(watched: WatchVerdict) -> bool:
+    """A rank that is killed records nothing, and its peers' exceptions would get the blame."""
+    stated = watched.stated
+    if stated is None or MEANINGS[stated.kind].blame >= Blame.VAGUE:
+        return False
+    return stated.kind != "exception" or watched.job.first_exception is None
 
 
 def joined_findings(others: Sequence[Finding], watched: WatchVerdict, traced: str | None) -> list[Finding]:
     """`traced` is the verdict of a GPU's trace, which alone shows whether the GPU idled while host code ran."""
     own = {finding.code: finding for finding in watched.findings}
-    pauses = watched.job.pauses
+    job, pauses = watched.job, watched.job.pauses
     if traced not in (None, "host", "unknown") and (host := own.get("host-code")) and not (pauses and pauses.count > 2):
         evidence = f"{host.evidence} The trace shows that it had."
         own["host-code"] = replace(host, severity="note", max_speedup=None, evidence=evidence)
     joined = []
     for finding in others:
-        if finding.code == "job-failed" and finding.code not in own and watched.job.exit_status is not None:
-            continue  # a traceback that the job survived, or Ctrl-C, which is how a user asks for the verdict
-        twin = own.pop(finding.code, None)
-        if twin and finding.severity != "note" and twin.severity != "critical":
+        failed, twin = finding.code == "job-failed", own.pop(finding.code, None)
+        if failed and not twin and (job.interrupted or not (job.exit_status is None or watched.output_dies)):
+            continue
+        if twin and failed and finding.severity == "critical" and _output_knows_more(watched):
+            finding = replace(finding, evidence=f"{finding.evidence} {twin.message}")
+        elif twin and finding.severity != "note" and twin.severity != "critical":
             finding = replace(finding, evidence=f"{finding.evidence} Over the whole recording: {twin.evidence}")
         elif twin:
             finding = replace(twin, evidence=f"{twin.evidence} Also: {finding.message} {finding.evidence}")

@@ -10,7 +10,9 @@ Count = Annotated[int, Meta(ge=0, le=2**62)]
 Marker = Literal["none", "batch", "backward", "optimizer"]  # what ends a step, the best last
 Phase = Literal["warm-up", "steady", "traced", "pause"]
 # What a sample found. The first two are timed exactly too; `gradients` is the exchange at the end of a backward pass.
-Activity = Literal["data", "gradients", "communication", "compute", "python", "blocked", "checkpoint", "compile", "gc"]
+Activity = Literal[
+    "data", "prefetch", "gradients", "communication", "compute", "python", "blocked", "checkpoint", "compile", "gc"
+]
 
 
 class StackFrame(NamedTuple):

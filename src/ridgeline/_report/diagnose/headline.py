@@ -6,6 +6,7 @@ from ridgeline._diagnose.stalls import straggler_names
 from ridgeline._diagnose.telemetry.coverage import Check
 from ridgeline._diagnose.telemetry.serving import of_a_server
 from ridgeline._diagnose.verdict import Diagnosis
+from ridgeline._diagnose.watched.ranks import rank_names
 from ridgeline._diagnose.watched.verdict import WatchVerdict
 from ridgeline._evidence.telemetry.evidence import details
 from ridgeline._evidence.telemetry.step_times.log import StepLog
@@ -120,6 +121,10 @@ def _watched(run: Diagnosis, watched: WatchVerdict) -> str:
     if watched.category is None:
         return unjudged_sentence(watched, finding)
     sentence = f"{_SUBJECTS[run.verdict]}: {watched_clause(watched)}"
+    if vanished := watched.job.vanished:
+        names = rank_names(one.label for one in vanished)
+        alarm = f" {finding.message}" if finding else ""
+        return f"{sentence}.{alarm} But {names} recorded no end, as after a crash, a kill or os._exit."
     if finding is None:
         return f"{sentence}, and nothing raises an alarm." if run.verdict == "compute" else f"{sentence}."
     return f"{sentence}, {'though' if finding.severity == 'note' else 'but'} {_lowered(finding.message)}"

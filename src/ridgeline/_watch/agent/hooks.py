@@ -83,15 +83,23 @@ class Hooks:
     def before_loader(self, recorder: Recorder, workers: int | None) -> bool:
         """Another thread's fetch is a prefetch, for which the job need not wait. `workers` is None for `iter`."""
         clock = recorder.clock
-        if not clock.on_its_thread() or clock.waiting:
-            return False
         if workers is not None:
             clock.loader_workers = max(workers, clock.loader_workers or 0)
+        if not clock.on_its_thread():
+            outermost = threading.get_ident() not in clock.prefetching
+            clock.prefetching.add(threading.get_ident())
+            return outermost
+        if clock.waiting:
+            return False
+        if workers is not None:
             self.end_step(recorder, "batch")
         return clock.begin_wait("data")
 
-    def end_wait(self, recorder: Recorder) -> None:
-        recorder.clock.end_wait()
+    def after_loader(self, recorder: Recorder) -> None:
+        if threading.get_ident() in recorder.clock.prefetching:
+            recorder.clock.prefetching.discard(threading.get_ident())
+        else:
+            recorder.clock.end_wait()
 
     def before_backward(self, recorder: Recorder, tensors: Any) -> list[Any] | None:
         """DDP and FSDP wait for the gradients' exchange in the engine's last callbacks. One more, ahead of theirs,
@@ -157,7 +165,7 @@ class Hooks:
                     return original(loader)
                 finally:
                     if timed:
-                        self.guarded(self.end_wait)
+                        self.guarded(self.after_loader)
 
             return watched_loader
 

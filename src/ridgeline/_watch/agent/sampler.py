@@ -71,6 +71,8 @@ class Sampler:
             return
         self.taken += 1
         kind = waiting or kind_of(stack, lambda: self._state(sleeps), self.distributed)
+        if kind == "blocked" and clock.prefetching and stack[0][0].file == "threading.py":
+            kind = "prefetch"
         self.latest = site = site_of(stack, kind)
         self.in_a_model = self.in_a_model or any(code.function.endswith("_call_impl") for code, _, _ in stack)
         motion = stack[0] if kind in ("compute", "compile") else self._motion

@@ -34,6 +34,7 @@ class StepClock:
         self.started_s = perf_counter()
         self.waits_s = {"data": 0.0, "gradients": 0.0}
         self.waiting: str | None = None
+        self.prefetching: set[int] = set()  # other threads that are inside a DataLoader
         self.traced = False
         self.loader_workers: int | None = None
         self.finished: deque[FinishedStep] = deque(maxlen=_UNWRITTEN_STEPS)

@@ -10,7 +10,7 @@ from ridgeline._diagnose.telemetry.logged.meanings import MEANINGS, Blame, Meani
 from ridgeline._diagnose.telemetry.logged.memory import cache_cause, shortage_cause, shortage_figures
 from ridgeline._diagnose.telemetry.logged.ranks import name_ranks
 from ridgeline._diagnose.telemetry.logged.stalemate import Stalemate, hang_finding
-from ridgeline._evidence.telemetry import Evidence
+from ridgeline._evidence.telemetry.evidence import Evidence, details
 from ridgeline._evidence.telemetry.job_log.faults import LoggedFault
 from ridgeline._evidence.telemetry.job_log.log import JobLog
 from ridgeline._evidence.telemetry.job_log.shortage import CacheShortage, Shortage
@@ -68,6 +68,10 @@ def _last_failure(log: JobLog) -> LoggedFault | None:
         earlier = [fault for fault in faults if fault.survived and (fault.uncaught or _blame(fault) is Blame.OWN)]
         return earlier[-1] if earlier and not restarted else cause
     return cause
+
+
+def stated_cause(evidence: Sequence[Evidence]) -> LoggedFault | None:
+    return min(filter(None, (_last_failure(log) for _, log in details(evidence, JobLog))), key=_blame, default=None)
 
 
 def _earlier_failure(log: JobLog) -> LoggedFault | None:

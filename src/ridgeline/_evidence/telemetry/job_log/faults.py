@@ -18,7 +18,7 @@ MARKS = (*(sign.mark for sign in SIGNS), *_IGNORED, *_CHAINED, *_OUTERMOST, "Err
 
 _KEPT_AT_EACH_END = 256  # of one kind
 _TRACEBACK_LINES = 200  # a longer stretch without a fault is a program that runs on
-_LOCAL_RANK = re.compile(r"local_rank: (\d{1,4})")
+_LOCAL_RANK = re.compile(r"(?:local_rank: |process (?=\d+ terminated with))(\d{1,4})")
 _UNCAUGHT = re.compile(r"\[rank\d+\]: $")  # PyTorch's hook for exceptions that end a rank
 
 
