@@ -2,6 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 # pip compiles a wheel's modules, but not those of an editable install.
 COMPILE := $(BIN)/python -m compileall -q src
+# An install also compiles the simulator's innermost loops.
+SIMULATOR := src/ridgeline/_serving/simulator
+INSTALLED_FROM := pyproject.toml constraints.txt $(wildcard $(SIMULATOR)/*scheduler.py $(SIMULATOR)/prefix_cache.*)
 
 .PHONY: demo ui test test-stacks test-systems coverage lint docs refit rescore pins
 
@@ -38,7 +41,7 @@ test-systems: .venv/.dev
 
 # Lists the files with lines that no test runs; htmlcov/index.html shows the lines.
 coverage:
-	$(MAKE) test ARGS="--cov --cov-report term --cov-report html $(ARGS)"
+	RIDGELINE_PURE_PYTHON=1 $(MAKE) test ARGS="--cov --cov-report term --cov-report html $(ARGS)"
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -68,17 +71,17 @@ pins:
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
-.venv/.base: pyproject.toml constraints.txt | $(BIN)/python
+.venv/.base: $(INSTALLED_FROM) | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable .
 	$(COMPILE)
 	touch $@
 
-.venv/.ui: pyproject.toml constraints.txt | $(BIN)/python
+.venv/.ui: $(INSTALLED_FROM) | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[ui]"
 	$(COMPILE)
 	touch $@ .venv/.base
 
-.venv/.dev: pyproject.toml constraints.txt | $(BIN)/python
+.venv/.dev: $(INSTALLED_FROM) | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[dev]"
 	$(COMPILE)
 	touch $@ .venv/.base .venv/.ui

@@ -1,4 +1,6 @@
+import sys
 from dataclasses import replace
+from importlib.util import module_from_spec, spec_from_file_location
 
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ from serving.oracle import Oracle, OraclePool, run_oracle, run_oracle_fleet, seq
 from ridgeline._serving.engine.replica import Batching
 from ridgeline._serving.simulator.batcher import Batcher
 from ridgeline._serving.simulator.benchmark import run_replica
+from ridgeline._serving.simulator.compiled import SOURCES
 from ridgeline._serving.simulator.fleet import Fleet, serve_requests
 from ridgeline._serving.simulator.percentiles import percentiles
 from ridgeline._serving.simulator.prefill_scheduler import PrefillScheduler
@@ -124,6 +127,43 @@ def test_routers_and_separate_pools_agree_with_the_oracle(decode, prefill, route
     fast = serve_requests(fleet, requests, clients).timings
     slow = run_oracle_fleet(requests, pools, clients, link_s)
     np.testing.assert_allclose([fast.sent_s, fast.first_token_s, fast.last_token_s], slow, rtol=1e-9)
+
+
+@pytest.fixture(scope="module")
+def plain():
+    """The schedulers as Python runs them, by name."""
+    if sys.modules[Scheduler.__module__].__file__.endswith(".py"):
+        pytest.skip("the schedulers are not compiled")
+    with pytest.MonkeyPatch.context() as patch:
+        for source in SOURCES:
+            spec = spec_from_file_location(f"ridgeline._serving.simulator.{source.stem}", source)
+            patch.setitem(sys.modules, spec.name, module := module_from_spec(spec))
+            spec.loader.exec_module(module)
+    return vars(module)
+
+
+@settings(max_examples=400)
+@given(
+    st.sampled_from(["both", "prefill", "decode"]),
+    st.sampled_from([(1, "round-robin"), (3, "least-loaded"), (2, "prefix-aware")]),
+    *(COSTS, BATCHINGS, KINDS, RATES, CLIENTS, st.sampled_from([None, (400.5, 3e-5)]), SEEDS),
+)
+def test_compiled_schedulers_agree_with_their_source_to_the_bit(
+    plain, phase, routing, costs, batching, kind, rate, clients, host, seed
+):
+    requests, compiled = traffic_of(kind, rate, clients, seed), Scheduler
+    costs = replace(costs, kv_capacity_tokens=costs.kv_capacity_tokens + seed / 9973)
+    if phase == "prefill":
+        requests, compiled = requests.unanswered(), PrefillScheduler
+    pools = [
+        each(requests, costs, batching, phase == "decode", host and HostTier(*host))
+        for each in (compiled, plain[compiled.__name__])
+    ]
+    for pool in pools:
+        run_closed(pool, routing[0], clients) if clients else run_open(pool, *routing)
+    for column in ("sent_s", "first_token_s", "last_token_s", "hit_tokens", "host_hit_tokens", "lane_of"):
+        np.testing.assert_array_equal(*(getattr(pool, column) for pool in pools))
+    assert pools[0].tally == pools[1].tally
 
 
 @pytest.mark.parametrize("count", [1, 2, 7, 601])

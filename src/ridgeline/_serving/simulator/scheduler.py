@@ -19,7 +19,7 @@ import numpy as np
 from ridgeline._serving.engine.costs import IterationCosts, LaneTotals
 from ridgeline._serving.engine.replica import Batching
 from ridgeline._serving.simulator import request_work
-from ridgeline._serving.simulator.lanes import Lane, OnFinish, Pool, cells, listed
+from ridgeline._serving.simulator.lanes import Lane, OnFinish, Pool, cells
 from ridgeline._serving.simulator.prefix_cache import HostTier, LaneCache, ListedTree
 from ridgeline._serving.simulator.request_work import pairs_s
 from ridgeline._serving.simulator.tally import Tally
@@ -45,7 +45,7 @@ class Scheduler(Pool):
         self.costs, self.batching, self.prefilled, self.host = costs, batching, prefilled, host
         self.tally = Tally()
         self._tree = ListedTree(requests.prefixes) if requests.prefixes and batching.enable_prefix_caching else None
-        self._prompt = listed(prompt)
+        self._prompt = cells(prompt.astype(np.int64))
         self.hit_tokens = np.zeros(len(requests), dtype=np.int64)  # of each prompt
         self.host_hit_tokens = np.zeros(len(requests), dtype=np.int64)  # of those
         self._stated_hits = request_work.stated_hits(requests, batching)
@@ -86,6 +86,7 @@ class Scheduler(Pool):
     def lane(self, inbox: deque[int], on_finish: OnFinish | None) -> Lane:
         # One long loop over local names: a call or an attribute for each step here would halve the speed.
         # Steps are counted in floats, since Python is quickest when both sides of a sum or a product are.
+        # tools/compile_simulator.py has the names' C types. Unlike a // b, a / b // 1.0 rounds alike in C.
         costs, batching, count = self.costs, self.batching, len(self.requests)
         ready_s, first_token_s, last_token_s = cells(self.ready_s), cells(self.first_token_s), cells(self.last_token_s)
         prompt, steps, rank = self._prompt, cells(self._steps), cells(self.rank)
@@ -147,7 +148,8 @@ class Scheduler(Pool):
                         break
                     if not may_pass_queue or not inbox or batch >= max_seqs:
                         break
-                    tokens, next_due_s = 1 if prefilled else prompt[upcoming], ready_s[inbox[0]]
+                    following = inbox[0]
+                    tokens, next_due_s = 1 if prefilled else prompt[upcoming], ready_s[following]
                     filled = tokens + batch * fed
                     if next_due_s <= now_s or filled > max_tokens:
                         break
@@ -185,7 +187,7 @@ class Scheduler(Pool):
                     continue
                 # Decode until a sequence ends, the cache fills or a request arrives.
                 if held + growth * stretch > capacity:
-                    stretch = (capacity - held) // growth if growth else 0.0
+                    stretch = (capacity - held) / growth // 1.0 if growth else 0.0
                     if stretch <= 0.0:
                         break
                 half_slope_s = 0.5 * slope_s
@@ -193,7 +195,7 @@ class Scheduler(Pool):
                 end_s = now_s + (base_s + half_slope_s * stretch) * stretch
                 if end_s > until_s:
                     gap_s = 2.0 * (until_s - now_s)
-                    until_due = gap_s // (base_s + sqrt(base_s * base_s + slope_s * gap_s)) + 1.0
+                    until_due = gap_s / (base_s + sqrt(base_s * base_s + slope_s * gap_s)) // 1.0 + 1.0
                     if until_due < stretch:
                         stretch = until_due
                         end_s = now_s + (base_s + half_slope_s * stretch) * stretch
@@ -218,7 +220,7 @@ class Scheduler(Pool):
                     elif reading < 0 and not preempted and (until_s or not waiting):  # nothing can start
                         stretch = last_steps[0] - step
                         if held + growth * stretch > capacity:
-                            stretch = (capacity - held) // growth if growth else 0.0
+                            stretch = (capacity - held) / growth // 1.0 if growth else 0.0
                         if stretch > 1.0:
                             wake_s += (step_s + read_s + 0.5 * slope_s * (stretch - 2.0)) * (stretch - 1.0)
                     horizon_s = yield wake_s
@@ -228,9 +230,8 @@ class Scheduler(Pool):
                 preempted = True
                 preemptions += 1
                 peak_held = max(peak_held, held)
-                victims = victims or sorted(
-                    (rank[each[0]], last) for each, last in zip(decoding, last_steps, strict=False)
-                )
+                if not victims:
+                    victims = sorted([(rank[decoding[place][0]], last_steps[place]) for place in range(batch)])
                 while victims[-1][1] <= step:  # it has ended since
                     victims.pop()
                 if reading >= 0 and rank[reading] > victims[-1][0]:
