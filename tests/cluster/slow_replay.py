@@ -127,9 +127,11 @@ class SlowReplay:
                 free[node] += job.per_node
                 if free[node] >= head.per_node and node not in self.closed:
                     ready_s.setdefault(node, job.since_s + job.limit_s)
-        if len(ready_s) < head.nodes:
+        if len(ready_s) < head.nodes or self.rules.reserves == "nothing":
             return inf, []
         start_s = sorted(ready_s.values())[head.nodes - 1]
+        if self.rules.reserves == "all-nodes":
+            return start_s, range(len(self.rules.node_sizes))
         ready = sorted((time_s, node) for node, time_s in ready_s.items() if time_s <= start_s)
         return start_s, [node for _, node in ready[-head.nodes :]]
 

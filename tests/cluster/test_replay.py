@@ -52,6 +52,7 @@ def random_case(seed):
         outages=sometimes(changes(len(sizes)), ()),
         service_nodes=lent,
         loans=changes(lent) if lent else (),
+        reserves=sometimes(draw.choice(["all-nodes", "nothing"]), "its-nodes"),
     )
     return arrivals(*rows), rules
 

@@ -47,6 +47,19 @@ def full(tmp_path_factory):
     return sacct(tmp_path_factory.mktemp("full"), history([(1, 4)], 3.5 * HOUR), without=["User", "Account"])
 
 
+@pytest.mark.parametrize("reserves", ["nothing", "all-nodes"])
+def test_it_finds_other_ways_to_backfill(tmp_path, reserves):
+    jobs = history([(1, 1)] * 8 + [(1, 4)] * 4 + [(4, 4)] * 2, 4 * HOUR, backfill=True, reserves=reserves)
+    result = ridgeline.cluster(sacct(tmp_path, jobs), **SIZE)
+    assert (result.trust.models[0].model.reserves, round(result.trust.error, 1)) == (reserves, 0)
+
+
+def test_limits_that_the_log_lacks_are_not_blamed(tmp_path):
+    jobs = history([(1, 1)] * 8 + [(1, 4)] * 4 + [(5, 4)], 2 * HOUR)
+    result = ridgeline.cluster(sacct(tmp_path, jobs, without=["TimelimitRaw"]), **SIZE)
+    assert result.remedies and "honest-limits" not in [each.what_if.policy for each in result.remedies]
+
+
 def test_it_finds_the_scheduler_that_ran_and_advises_a_better_one(strict):
     result = ridgeline.cluster(strict, on="h100", **SIZE)
     assert (result.trust.models[0].model.scheduler, result.trust.reproduces) == ("fifo", True)

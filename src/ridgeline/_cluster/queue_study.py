@@ -69,6 +69,7 @@ class InferredCap:
 class QueueStudy:
     replays: list[ReplaySummary] = field(default_factory=list)
     too_large_jobs: int = 0
+    hides_a_queue: bool = False
     inferred_caps: list[InferredCap] = field(default_factory=list)
     wait_causes_s: dict[WaitCause, float] | None = None
     trust: ReplayTrust | None = None
@@ -118,6 +119,7 @@ def _scenery(
         quotas=quotas,
         checkpoint_s=flags.checkpoint,
         service_load=flags.service_load,
+        has_limits=not np.isnan(jobs.limit_s).all(),
         busiest=0,
     )
     waits_s: Array = demand.observed_wait_s
@@ -202,7 +204,7 @@ def _weigh_remedies(
     )
     study.size_curve = trying.size_curve()
     study.growth = trying.growth_effect(flags.growth, trust.simulated_wait_s.mean) if flags.growth else None
-    study.decision = decide(trust, study.remedies, study.growth) if search else None
+    study.decision = decide(trust, study.remedies, study.growth, hides_a_queue=study.hides_a_queue) if search else None
 
 
 def study_queue(
@@ -212,6 +214,7 @@ def study_queue(
     prices: ClusterPrices,
     flags: ClusterFlags,
     quotas: Mapping[int, int],
+    hides_a_queue: bool,
 ) -> QueueStudy:
     """`jobs` are sound, and some have a time of submission. The log is whole from `since_s`."""
     arrival_s = arrivals_s(jobs)
@@ -228,6 +231,7 @@ def study_queue(
             int(((whole.pool == at) & ~fits(whole.jobs, each.node_sizes)).sum())
             for at, each in enumerate(scenery.pools)
         ),
+        hides_a_queue=hides_a_queue,
         inferred_caps=_inferred_caps(scenery),
         resized_pool=pool,
         room=prices.room_left(pool.gpu_type, [(each.gpu_type, each.accelerators) for each in scenery.pools]),

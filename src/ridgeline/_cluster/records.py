@@ -5,21 +5,33 @@ from dataclasses import dataclass
 import numpy as np
 
 from ridgeline._base.arrays import Array
-from ridgeline._base.units import YEAR_S
+from ridgeline._base.units import DAY_S, MINUTE_S, YEAR_S
 from ridgeline._evidence.accounting.job_table import JobRecords
 from ridgeline._evidence.accounting.log import AccountingLog, Mask
 from ridgeline._evidence.accounting.slurm_values import is_mig
 
 _FAR_S = 10 * YEAR_S  # a time so far from the log's middle, or a run so long, is a mistake
+_TELLING_JOBS, _TELLING_WAIT_S, _AT_ONCE_S = 100, 5 * MINUTE_S, 5.0
+_FEWEST_UNSERVED, _UNSERVED_JOBS_SHARE, _UNSERVED_WAIT_SHARE = 5, 0.05, 0.25
+_GAP_S, _GAP_SHARE = 5 * DAY_S, 0.1
 _NEEDED = {  # by sacct's name, the columns of which one will do
     "AllocTRES": ("AllocTRES", "accelerators", "gpus_per_node"),
     "ElapsedRaw": ("ElapsedRaw", "elapsed_s", "end"),
     "Submit": ("submit",),
-    "Start": ("start",),
+    "Start": ("start", "wait_s"),
     "State": ("state",),
     "TimelimitRaw": ("TimelimitRaw", "time_limit_s"),
     "User": ("user",),
 }
+
+
+@dataclass(frozen=True, kw_only=True)
+class UnservedJobs:
+    """Those that were cancelled in the queue, or are still in it. Nothing says for how long they would have run."""
+
+    jobs: int
+    mean_wait_s: float
+    most_accelerators: float
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,6 +52,11 @@ class RecordCounts:
     missing_columns: list[str]
     states_from_exit_codes: bool
     shares_gpus: bool
+    unserved: UnservedJobs | None  # this and the rest only where they could change the answer
+    no_waits: bool
+    least_wait_s: float | None
+    gap_s: tuple[float, float] | None  # in which no job came
+    one_user: bool
 
 
 def _far(log: AccountingLog) -> Mask:
@@ -55,7 +72,35 @@ def sound(log: AccountingLog) -> Mask:
     return log.held & (log.run_s >= 0) & ~log.state.among("stale") & ~_far(log)
 
 
+def _unserved(log: AccountingLog, served_waits_s: Array) -> UnservedJobs | None:
+    known = ~_far(log)
+    last_s = np.nanmax(np.fmax(log.submit_s, log.start_s)[known], initial=-np.inf)
+    waits_s = np.minimum(log.left_queue_s, last_s) - np.fmax(log.submit_s, log.eligible_s)
+    rows = known & (log.accelerators > 0) & (waits_s >= _TELLING_WAIT_S)
+    jobs, total_s = int(rows.sum()), float(waits_s[rows].sum())
+    everyone = jobs + len(served_waits_s)
+    is_common = jobs >= _UNSERVED_JOBS_SHARE * everyone or total_s >= _TELLING_WAIT_S * everyone
+    if jobs < _FEWEST_UNSERVED or not is_common or total_s < _UNSERVED_WAIT_SHARE * (total_s + served_waits_s.sum()):
+        return None
+    return UnservedJobs(jobs=jobs, mean_wait_s=total_s / jobs, most_accelerators=float(log.accelerators[rows].max()))
+
+
+def _gap_s(log: AccountingLog) -> tuple[float, float] | None:
+    """Logs of two periods were joined, or the cluster was shut."""
+    if not (period_s := covered_period_s(log)):
+        return None
+    came_s = np.sort(log.submit_s[(log.submit_s >= period_s[0]) & (log.submit_s <= period_s[1])])
+    if len(came_s) < _TELLING_JOBS:
+        return None
+    before_s, after_s = came_s[(longest := int(np.diff(came_s).argmax())) : longest + 2].tolist()
+    return (before_s, after_s) if after_s - before_s >= max(_GAP_S, _GAP_SHARE * np.ptp(period_s)) else None
+
+
 def count_records(log: AccountingLog, records: JobRecords) -> RecordCounts:
+    waits_s = (log.start_s - log.submit_s)[log.held & (log.start_s >= log.submit_s)]
+    least_s, most_s = np.percentile(waits_s, [1, 100]).tolist() if len(waits_s) >= _TELLING_JOBS else (0.0, np.inf)
+    is_slurm = "AllocTRES" in records.columns
+
     def count(rows: Mask) -> int:
         return int((rows & log.held).sum())
 
@@ -75,6 +120,11 @@ def count_records(log: AccountingLog, records: JobRecords) -> RecordCounts:
         missing_columns=missing,
         states_from_exit_codes="State" in missing and "exit_code" in records.columns,
         shares_gpus=records.shares_gpus,
+        unserved=_unserved(log, waits_s),
+        no_waits=most_s <= _AT_ONCE_S and not is_slurm,
+        least_wait_s=least_s if least_s >= _TELLING_WAIT_S else None,
+        gap_s=_gap_s(log),
+        one_user=is_slurm and len(waits_s) >= _TELLING_JOBS and len(log.user.present()) == 1,
     )
 
 

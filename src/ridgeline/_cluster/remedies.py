@@ -14,7 +14,7 @@ from ridgeline._cluster.levels import groups
 from ridgeline._cluster.pricing import AcceleratorCost, RoomLeft
 from ridgeline._cluster.runner import Replayed, Replayer
 from ridgeline._cluster.scenario import QueueModel, WhatIf, resized
-from ridgeline._cluster.trust import NEGLIGIBLE_WAIT_S, ReplayTrust
+from ridgeline._cluster.trust import NEGLIGIBLE_WAIT_S, ReplayTrust, has_a_queue
 from ridgeline._cluster.waits import WaitSummary
 from ridgeline._evidence.accounting.log import Mask
 from ridgeline._site.rent import rent_usd
@@ -28,6 +28,7 @@ _LARGE_PERCENTILE = 90
 NOTABLE_RISE = 0.25  # in the mean wait of some jobs
 _FEWEST_JOBS_OF_A_TEAM = 20  # for its mean wait to tell
 _ASK_OF_USERS = ("preempt", "honest-limits")  # to checkpoint, or to know their run times
+_SIMPLEST = 0.05  # of the mean wait: how much more a policy that includes backfill must save, to rank above it
 _USERS_EFFORT = 0.1  # of the mean wait: how much more such a change must save, to rank above a setting
 
 ClusterDecision = Literal["schedule", "buy", "rent", "borrow", "no-queue", "no-remedy", "unknown"]
@@ -87,6 +88,7 @@ class SizePoint:
     nodes: int
     mean_wait_s: float
     mean_wait_range_s: tuple[float, float]
+    has_a_queue: bool  # under any plausible model
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,6 +96,7 @@ class GrowthEffect:
     growth: float
     mean_wait_s: float | None
     mean_wait_range_s: tuple[float, float]
+    has_a_queue: bool
     today_s: float | None
     nodes_to_keep_up: float | None  # None if more than were tried
 
@@ -108,8 +111,7 @@ def _change(before: float | None, after: float | None) -> float | None:
 
 def trial_changes(replayer: Replayer, models: Sequence[QueueModel], today: Replayed) -> list[WhatIf]:
     demand, scenery, best = replayer.demand, replayer.scenery, models[0]
-    jobs, pool, waits = demand.jobs, scenery.pools[scenery.busiest], WaitSummary.of(today.wait_s[demand.scored])
-    quiet = (waits.mean or 0.0) < NEGLIGIBLE_WAIT_S
+    jobs, pool, quiet = demand.jobs, scenery.pools[scenery.busiest], not has_a_queue(demand, today.wait_s)
     here = jobs.take(np.flatnonzero((demand.pool == scenery.busiest) & fits(jobs, pool.node_sizes)))
     steps = _SIZE_STEPS_WHEN_QUIET if quiet else _SIZE_STEPS
     counts = sorted({int(math.copysign(max(1, round(abs(step) * pool.nodes)), step)) for step in steps})
@@ -120,13 +122,13 @@ def trial_changes(replayer: Replayer, models: Sequence[QueueModel], today: Repla
         return sizes
     shared = len(np.unique(jobs.team)) > 1
     applies = {
-        "backfill": best.scheduler != "backfill",
+        "backfill": best.scheduler != "backfill" or best.reserves == "nothing",
         "fair-share": shared and best.scheduler != "fair-share",
         "caps": len(np.unique(jobs.user)) > 1,
         "no-caps": bool(scenery.given_caps) or best.inferred_caps,
         "quota": shared,
         "preempt": shared,
-        "honest-limits": bool((jobs.limit_s > 2 * jobs.run_s).any()),
+        "honest-limits": scenery.has_limits and bool((jobs.limit_s > 2 * jobs.run_s).any()),
         "one-pool": len(scenery.alike) < len(scenery.pools),
     }
     tail_s = np.nanpercentile(today.wait_s[demand.scored], _RENT_PERCENTILES)
@@ -177,10 +179,14 @@ class RemedySearch:
         for change in sorted(self.outcomes, key=lambda change: change.added_nodes):
             if change == WhatIf(added_nodes=change.added_nodes) and not self._too_large(change):
                 means_s, added = self._means_s(change), change.added_nodes
-                span_s = min(means_s), max(means_s)
-                points.append(
-                    SizePoint(added_nodes=added, nodes=nodes + added, mean_wait_s=means_s[0], mean_wait_range_s=span_s)
+                point = SizePoint(
+                    added_nodes=added,
+                    nodes=nodes + added,
+                    mean_wait_s=means_s[0],
+                    mean_wait_range_s=(min(means_s), max(means_s)),
+                    has_a_queue=any(has_a_queue(self.demand, each.wait_s) for each in self.outcomes[change]),
                 )
+                points.append(point)
         return points
 
     def nodes_for(self, wait_s: float) -> float | None:
@@ -198,6 +204,7 @@ class RemedySearch:
             growth=growth,
             mean_wait_s=means_s[0],
             mean_wait_range_s=(min(means_s), max(means_s)),
+            has_a_queue=has_a_queue(self.demand, self.today.wait_s),
             today_s=today_s,
             nodes_to_keep_up=self.nodes_for(max(today_s or 0.0, NEGLIGIBLE_WAIT_S)),
         )
@@ -294,7 +301,7 @@ def ranked(remedies: Sequence[QueueRemedy]) -> list[QueueRemedy]:
         if not remedy.worthwhile:
             return 5 if remedy.fits_room is False else 4, remedy.sure_change
         if remedy.is_free:
-            return 0, remedy.sure_change
+            return 0, remedy.sure_change - _SIMPLEST * (remedy.what_if.policy == "backfill")
         if remedy.saved_job_hours_per_usd is not None:
             return 1, -remedy.saved_job_hours_per_usd
         added = remedy.what_if.added_nodes
@@ -303,13 +310,14 @@ def ranked(remedies: Sequence[QueueRemedy]) -> list[QueueRemedy]:
     return sorted(remedies, key=place)
 
 
-def decide(trust: ReplayTrust, remedies: Sequence[QueueRemedy], growth: GrowthEffect | None) -> ClusterDecision:
-    """`remedies` are ranked."""
+def decide(
+    trust: ReplayTrust, remedies: Sequence[QueueRemedy], growth: GrowthEffect | None, *, hides_a_queue: bool
+) -> ClusterDecision:
+    """`remedies` are ranked. `hides_a_queue` says that jobs may have waited in ways that the replay cannot see."""
     if trust.reproduces is False:
         return "unknown"
-    waits_s = [growth.mean_wait_s] if growth else [trust.observed_wait_s.mean, trust.simulated_wait_s.mean]
-    if all(wait_s is None or wait_s < NEGLIGIBLE_WAIT_S for wait_s in waits_s):
-        return "no-queue"
+    if not (growth or trust).has_a_queue:
+        return "unknown" if hides_a_queue else "no-queue"
     if not remedies or not remedies[0].worthwhile:
         return "no-remedy"
     best = remedies[0].what_if

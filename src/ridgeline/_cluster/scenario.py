@@ -12,6 +12,7 @@ from ridgeline._cluster.demand import WEEK_S, QueueDemand
 from ridgeline._cluster.inference import DailyCapacity
 from ridgeline._cluster.pools import NodePool
 from ridgeline._cluster.replay import Caps, Rules
+from ridgeline._cluster.replay.rules import Reserves
 
 TRIAL_CAP_SHARE = 0.25  # of a pool, for each user
 _ORDERS: dict[str, Literal["arrival", "fair-share", "quota"]] = {
@@ -30,6 +31,7 @@ class QueueModel:
     scheduler: str
     inferred_caps: bool = False
     daily_capacity: bool = False
+    reserves: Reserves = "its-nodes"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,6 +72,7 @@ class Scenery:
     quotas: Mapping[int, int]  # those given, by team
     checkpoint_s: float
     service_load: Sequence[float]
+    has_limits: bool  # the log states time limits
     busiest: int  # the pool that gains or loses nodes
 
     @property
@@ -96,6 +99,7 @@ class Scenery:
             node_sizes=sizes + (per_node,) * service_nodes,
             order=_ORDERS[scheduler],
             backfill=scheduler != "fifo" or change.policy == "honest-limits",
+            reserves="its-nodes" if change.policy in ("fifo", "backfill") else model.reserves,
             user_caps=caps.user,
             team_caps=caps.team,
             preempt=scheduler == "preempt",

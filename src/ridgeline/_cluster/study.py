@@ -187,7 +187,9 @@ def study_cluster(accounting: Accounting, prices: ClusterPrices, flags: ClusterF
     queue = QueueStudy()
     if pool_map and period_s and not np.isnan(jobs.submit_s).all():
         _check_owners(jobs, flags)
-        queue = study_queue(jobs, pool_map, period_s[0], prices, flags, quotas)
+        queue = study_queue(
+            jobs, pool_map, period_s[0], prices, flags, quotas, bool(records.unserved or records.no_waits)
+        )
 
     held = log.take(log.held)
     usd = held.accelerator_s / HOUR_S * types.each(prices.usd_per_hour)

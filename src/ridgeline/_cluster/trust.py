@@ -18,6 +18,8 @@ from ridgeline._cluster.waits import WaitSummary
 
 MOST_ERROR = 0.5  # of a replay that reproduces the past
 NEGLIGIBLE_WAIT_S = 5 * MINUTE_S
+_NEGLIGIBLE_WEIGHTED_WAIT_S = 30 * MINUTE_S
+_CLOSE_ERROR = 0.1  # past which other ways to backfill are tried
 _PLAUSIBLE_MARGINS = (0.05, 0.25)  # of error over the best model's: as much again, within these
 _MOST_PLAUSIBLE = 4
 
@@ -53,6 +55,8 @@ class ReplayTrust:
     error_period: Period
     observed_wait_s: WaitSummary
     simulated_wait_s: WaitSummary
+    observed_weighted_wait_s: float | None  # by GPU-hours
+    has_a_queue: bool  # as seen, or as replayed
     period: Period
     periods: list[PeriodWaits]
     models: list[ModelFit]
@@ -61,6 +65,19 @@ class ReplayTrust:
     @property
     def plausible(self) -> list[QueueModel]:
         return [fit.model for fit in self.models if fit.plausible]
+
+
+def weighted_wait_s(demand: QueueDemand, wait_s: Array) -> float | None:
+    """By GPU-hours."""
+    rows = demand.scored & (wait_s >= 0)
+    weights = (demand.accelerators * demand.jobs.run_s)[rows]
+    return float(np.average(wait_s[rows], weights=weights)) if weights.sum() else None
+
+
+def has_a_queue(demand: QueueDemand, wait_s: Array) -> bool:
+    """A crowd of small jobs that start at once must not hide the few that do the work."""
+    mean_s, weighted_s = WaitSummary.of(wait_s[demand.scored]).mean, weighted_wait_s(demand, wait_s)
+    return (mean_s or 0.0) >= NEGLIGIBLE_WAIT_S or (weighted_s or 0.0) >= _NEGLIGIBLE_WEIGHTED_WAIT_S
 
 
 def _period_starts_s(demand: QueueDemand, period: Period) -> Integers:
@@ -78,7 +95,8 @@ def _error(demand: QueueDemand, wait_s: Array, period: Period) -> float | None:
         return None
     place = np.unique(_period_starts_s(demand, period)[rows], return_inverse=True)[1]
     misses_s = np.bincount(place, (wait_s - demand.observed_wait_s)[rows])
-    return float(np.abs(misses_s).sum() / max(demand.observed_wait_s[rows].sum(), NEGLIGIBLE_WAIT_S * rows.sum()))
+    least_s = 1.0 if has_a_queue(demand, demand.observed_wait_s) else NEGLIGIBLE_WAIT_S * rows.sum()
+    return float(np.abs(misses_s).sum() / max(demand.observed_wait_s[rows].sum(), least_s))
 
 
 def period_waits(demand: QueueDemand, wait_s: Array, period: Period) -> list[PeriodWaits]:
@@ -96,12 +114,19 @@ def fit_models(replayer: Replayer, schedulers: Sequence[str]) -> ReplayTrust:
     demand, scenery = replayer.demand, replayer.scenery
     has_caps = any(caps != scenery.given_caps for caps in scenery.inferred_caps)
     models = [QueueModel(*each) for each in product(schedulers, {False, has_caps}, {False, any(scenery.daily)})]
-    waits_s: dict[QueueModel, Array] = {}
-    for model, replayed in zip(models, replayer.run([(model, WhatIf()) for model in models], "Replaying"), strict=True):
-        waits_s[model] = replayed.wait_s
     error_period: Period = "week" if demand.span_s >= 3 * WEEK_S else "day"
     period: Period = "month" if demand.span_s >= 8 * WEEK_S else error_period
-    errors = {model: _error(demand, waits_s[model], error_period) for model in models}
+    waits_s, errors = dict[QueueModel, Array](), dict[QueueModel, float | None]()
+
+    def fit(some: Sequence[QueueModel]) -> None:
+        for model, replayed in zip(some, replayer.run([(model, WhatIf()) for model in some], "Replaying"), strict=True):
+            waits_s[model], errors[model] = replayed.wait_s, _error(demand, replayed.wait_s, error_period)
+
+    fit(models)
+    if min(error or 0.0 for error in errors.values()) > _CLOSE_ERROR:
+        backfilling = [model for model in models if model.scheduler == "backfill"]
+        fit([replace(model, reserves=way) for way in ("all-nodes", "nothing") for model in backfilling])
+        models = list(errors)
     models.sort(key=lambda model: round(errors[model] or 0.0, 2))  # among equals, the one that infers least
     best, least = models[0], errors[models[0]]
     most = (least or 0.0) + np.clip(least or 0.0, *_PLAUSIBLE_MARGINS)
@@ -121,6 +146,8 @@ def fit_models(replayer: Replayer, schedulers: Sequence[str]) -> ReplayTrust:
         error_period=error_period,
         observed_wait_s=WaitSummary.of(demand.observed_wait_s[demand.scored & ~np.isnan(waits_s[best])]),
         simulated_wait_s=WaitSummary.of(waits_s[best][demand.scored]),
+        observed_weighted_wait_s=weighted_wait_s(demand, demand.observed_wait_s),
+        has_a_queue=has_a_queue(demand, demand.observed_wait_s) or has_a_queue(demand, waits_s[best]),
         period=period,
         periods=period_waits(demand, waits_s[best], period) if demand.is_observed else [],
         models=[

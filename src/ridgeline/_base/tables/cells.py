@@ -7,7 +7,9 @@ import numpy as np
 
 Cells: TypeAlias = np.ndarray[Any, Any]  # of TEXT
 TEXT = np.dtypes.StringDType()  # 16 bytes for a short cell, where a Python string takes over 50
-PLACEHOLDERS = frozenset({"", "-", "--", "\u2013", "\u2014", "n/a", "#n/a", "na", "nan", "null", "none", "unknown"})
+PLACEHOLDERS = frozenset(
+    {"", "-", "--", "\u2013", "\u2014", "n/a", "#n/a", "na", "nan", "null", "none", "<none>", "unknown"}
+)
 _COUNT_FIRST = re.compile(r"(?P<count>[1-9]\d{0,6}) ?[x\u00d7*][ _-]?(?P<name>[a-z].*)", re.IGNORECASE)
 _COUNT_LAST = re.compile(r"(?P<name>.*?\S)(?: x ?| ?[\u00d7*:] ?|(?<=\d)x)(?P<count>[1-9]\d{0,6})", re.IGNORECASE)
 

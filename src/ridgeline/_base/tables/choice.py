@@ -163,7 +163,8 @@ def _unread_beside_defaults(head: TableHead, reading: TableReading) -> Iterator[
     likeness = {pair: _likeness(head, *pair) for pair in pairs}
     pairs.sort(key=lambda pair: -likeness[pair] if likeness[pair] >= 0.6 else 0)
     names, headings = (list(dict.fromkeys(side)) for side in zip(*pairs, strict=True))
-    flag = mapping_flag(*pairs[0]) if likeness[pairs[0]] >= 0.75 or len(pairs) == 1 else mapping_flag("NAME")
+    is_clued = len(pairs) == 1 and (head.matcher.columns[names[0]].clue or likeness[pairs[0]] >= 0.5)
+    flag = mapping_flag(*pairs[0]) if likeness[pairs[0]] >= 0.75 or is_clued else mapping_flag("NAME")
     yield (
         f"{head.source}: did not read {_some(headings, _HEADINGS_LISTED)}, and took the default for "
         f"{_some(names, _DEFAULTS_LISTED)}. If that is wrong, map the column: {flag}."

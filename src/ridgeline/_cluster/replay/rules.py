@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from ridgeline._base.units import DAY_S
 
 Integers: TypeAlias = NDArray[np.int64]
+Reserves: TypeAlias = Literal["its-nodes", "all-nodes", "nothing"]  # what backfill keeps for the first in the queue
 NEVER = 2**58  # later than any time, and more than any cap
 FAIR_SHARE_HALF_LIFE_S = 7 * DAY_S  # Slurm's default PriorityDecayHalfLife
 
@@ -53,6 +54,7 @@ class Rules:
     node_sizes: tuple[int, ...]  # the accelerators in each node
     order: Literal["arrival", "fair-share", "quota"] = "arrival"
     backfill: bool = False
+    reserves: Reserves = "its-nodes"
     user_caps: Caps = Caps()
     team_caps: Caps = Caps()
     quotas: tuple[int, ...] = ()  # accelerators, by team

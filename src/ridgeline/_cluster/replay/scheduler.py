@@ -134,10 +134,16 @@ class _Scheduler:
             elif not (preempt and self._reclaim_for(head)):
                 if fitting and self.rules.backfill:
                     if self.reserved_for != head.first:
-                        self.reserved_for, self.reservation = head.first, self.nodes.reserve(head.nodes, head.per_node)
+                        self.reserved_for, self.reservation = head.first, self._reserve(head)
                     self._backfill(fitting)
                     self.untried.clear()
                 return
+
+    def _reserve(self, head: Lane) -> tuple[int, int]:
+        if self.rules.reserves == "nothing":
+            return NEVER, 0
+        start_s, nodes = self.nodes.reserve(head.nodes, head.per_node)
+        return start_s, (1 << len(self.rules.node_sizes)) - 1 if self.rules.reserves == "all-nodes" else nodes
 
     def _backfill(self, lanes: list[Lane]) -> None:
         """EASY: a job may pass the head if it ends before the head can start, or keeps off the head's nodes."""

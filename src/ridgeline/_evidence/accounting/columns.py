@@ -42,7 +42,8 @@ COLUMNS: Columns = {
     "exit_code": Column(label=True),
     "submit": Column(_SUBMIT_HEADINGS, vague=["timestamp"], measure=measures.INSTANT, defaulted=True),
     "eligible": Column(["eligible_time", "time_eligible"], measure=measures.INSTANT),
-    "start": Column(_START_HEADINGS, measure=measures.INSTANT, defaulted=True),
+    "start": Column(_START_HEADINGS, measure=measures.INSTANT, defaulted=True, unless=["wait_s"]),
+    "wait_s": Column(["wait_time", "queue_time", "queue_wait", "queueing_delay"], measure=measures.SECONDS, label=True),
     "end": Column(_END_HEADINGS, [["deletion_time"]], measure=measures.INSTANT),
     "ElapsedRaw": Column(),
     "elapsed_s": Column(

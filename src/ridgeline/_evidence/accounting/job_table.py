@@ -64,12 +64,18 @@ class JobRecords:
 
     def _log(self, table: InputTable) -> AccountingLog:
         submit_s, eligible_s, start_s, end_s = self._instants(table)
+        has_starts = "start" in table or "wait_s" in table
+        start_s = start_s if "start" in table else submit_s + _durations(table, "wait_s")
         run_s = _first_known(_durations(table, "ElapsedRaw"), _durations(table, "elapsed_s"), end_s - start_s)
         limit_s = _first_known(_durations(table, "TimelimitRaw", MINUTE_S), _durations(table, "time_limit_s"))
         limit_s[limit_s <= 0] = math.nan
         state = _labels(table, "state").renamed(slurm.job_state)
-        started = ~np.isnan(start_s) if "start" in table else (run_s > 0) & ~state.among("pending")
+        started = ~np.isnan(start_s) if has_starts else (run_s > 0) & ~state.among("pending")
         held, asked = _labels(table, "AllocTRES"), _labels(table, "ReqTRES")
+        if "AllocTRES" in table:  # a job that was cancelled in the queue may have that moment as its start
+            started &= ~((run_s == 0) & held.among("") & state.among("cancelled"))
+        left_queue_s = np.where(state.among("pending"), math.inf, end_s)
+        left_queue_s[started | (np.isnan(eligible_s) & ("eligible" in table))] = math.nan
         self.shares_gpus |= any("gres/shard" in name or "gres/mps" in name for name in held.names)
         allocated = started | ~held.among("")
         names = held.names + asked.names
@@ -97,6 +103,7 @@ class JobRecords:
             submit_s=submit_s,
             eligible_s=eligible_s,
             start_s=start_s,
+            left_queue_s=left_queue_s,
             run_s=run_s,
             limit_s=limit_s,
             accelerators=accelerators,

@@ -79,6 +79,7 @@ class AccountingLog:
     submit_s: Array
     eligible_s: Array  # after any hold or dependency
     start_s: Array
+    left_queue_s: Array  # only of a job that was eligible and never started; infinite while it is still there
     run_s: Array  # negative where the job ends before it starts
     limit_s: Array
     accelerators: Array  # held; of a job that never started, asked for

@@ -17,7 +17,7 @@ from ridgeline._base.tables.columns import Matcher
 from ridgeline._base.tables.reader import read_body, read_head
 from ridgeline._base.tables.records import holds_records, parse_records
 from ridgeline._base.units import MIB
-from ridgeline._evidence.accounting import slurm_json
+from ridgeline._evidence.accounting import pods, slurm_json
 from ridgeline._evidence.accounting.columns import COLUMNS
 from ridgeline._evidence.accounting.commands import SACCT_COMMAND
 from ridgeline._evidence.accounting.gpu_readings import holds_readings, read_readings
@@ -49,6 +49,8 @@ class Accounting:
             raise InputError(f"{source}: is empty. To write a log, run: {SACCT_COMMAND}")
         if holds_readings(text):
             self.readings.append(read_readings(text, source))
+        elif pods.lists_pods(text):
+            self._add_rows(pods.HEADINGS, pods.pod_rows(text, source), source, chosen)
         elif reply := slurm_json.parse_reply(text, source):
             if reply.jobs is None:
                 self._add_nodes(nodes_in_reply(reply, source))
@@ -84,6 +86,7 @@ class Accounting:
     def _add_table(self, table: InputTable) -> None:
         if len(table.reading.columns) < _FEWEST_COLUMNS and "job_id" not in table:
             raise table.missing(*(name for name in ("submit", "elapsed_s", "accelerators") if name not in table))
+        table = table.without("wait_s") if "start" in table else table
         self.logs += 1
         self.tables.append(table.reading)
         self.records.warnings += table.warnings

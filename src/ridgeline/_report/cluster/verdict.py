@@ -60,11 +60,34 @@ def _no_queue(queue: QueueStudy) -> str:
         text = f"Buy nothing: jobs would wait {words.wait(mean_s)} on average."
     else:
         text = f"Buy nothing: jobs wait {words.wait(queue.trust.observed_wait_s.mean)} on average."
-    spare = [point.added_nodes for point in queue.size_curve if point.mean_wait_range_s[1] < NEGLIGIBLE_WAIT_S]
+    spare = [point.added_nodes for point in queue.size_curve if not point.has_a_queue]
     if spare and spare[0] < 0:
         fewer = words.what_if(WhatIf(added_nodes=spare[0]))
         text += f" With {fewer} they would still wait under {words.wait(NEGLIGIBLE_WAIT_S)}."
     return text
+
+
+def _hidden_queue(study: ClusterStudy) -> str:
+    if unserved := study.records.unserved:
+        return (
+            f"The jobs that ran hardly waited, but {words.unserved(unserved)}. The log does not say how long they "
+            "would run, so it cannot say whether to buy. First find what held them back."
+        )
+    return (
+        "No job in this log waited, so either there is nothing to buy or the log does not show the queue. The "
+        "startTime of a Kubernetes Job is when it was accepted: use that of its pods."
+    )
+
+
+def _few_wait(queue: QueueStudy) -> str:
+    trust = queue.trust
+    if not trust or queue.growth or queue.decision == "no-queue" or trust.observed_wait_s.mean is None:
+        return ""
+    if not trust.observed_wait_s.mean < NEGLIGIBLE_WAIT_S <= (trust.observed_weighted_wait_s or 0):
+        return ""
+    return (
+        f" Most jobs hardly wait, but weighted by GPU-hours the wait is {words.wait(trust.observed_weighted_wait_s)}."
+    )
 
 
 def _decision(queue: QueueStudy) -> str:
@@ -78,7 +101,7 @@ def _decision(queue: QueueStudy) -> str:
     text = f"{_OPENINGS[str(queue.decision)]}: {_remedy(best)}"
     if best.is_free:
         return f"{text}.{_consequences(best)}"
-    text += f"{', the most for a dollar' if best.usd_per_year else ''}.{_consequences(best)}"
+    text += f"{', the most for a dollar of those tried' if best.usd_per_year else ''}.{_consequences(best)}"
     if policy := next((each for each in queue.remedies if each.is_free and each.what_if.policy), None):
         text += f" No change of policy is sure to help much: {_remedy(policy)}."
     return text + _outages(queue)
@@ -134,8 +157,10 @@ def verdict(study: ClusterStudy, asked: bool) -> str:
     if answers:
         best = f"Of {len(answers)} what-ifs, the first by waiting saved for a dollar: " if len(answers) > 1 else ""
         return _growth(study) + show.opening(f"{best}{_remedy(answers[0])}.") + _consequences(answers[0]) + unchecked
+    if queue.decision == "unknown":
+        return _hidden_queue(study)
     if queue.decision:
-        return _growth(study) + _decision(queue) + unchecked
+        return _growth(study) + _decision(queue) + _few_wait(queue) + unchecked
     replayed = f" {_whole_replay(study)}" if asked and queue.replays else ""
     short = " The log is too short to say whether to buy." if queue.replays else ""
     return _accounts(study) + replayed + short

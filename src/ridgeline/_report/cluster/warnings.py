@@ -6,6 +6,7 @@ from ridgeline._base import show
 from ridgeline._cluster.records import RecordCounts
 from ridgeline._cluster.study import ClusterStudy
 from ridgeline._evidence.accounting.commands import SACCT_COMMAND, SINFO_COMMAND
+from ridgeline._report.cluster import words
 from ridgeline._spec.cluster import ClusterFlags
 
 _WITHOUT = {  # the name in a plain table, and what is lost
@@ -18,6 +19,7 @@ _WITHOUT = {  # the name in a plain table, and what is lost
     "User": ("user", "there are no accounts or caps by user"),
 }
 _DECISIVE = ("AllocTRES", "ElapsedRaw", "Submit", "Start")
+_LARGEST_NODE = 16
 _LEFT_OUT = "left out of the replay"
 
 
@@ -50,6 +52,26 @@ def _attempts(records: RecordCounts) -> Iterator[str]:
         yield "Some jobs hold shards or MPS shares of a GPU, which are not counted."
 
 
+def _oddities(study: ClusterStudy) -> Iterator[str]:
+    records, queue = study.records, study.queue
+    if records.unserved and not (queue.decision == "unknown" and queue.trust and queue.trust.reproduces is not False):
+        yield f"{words.unserved(records.unserved)}. No wait or replay here counts them, so the need is greater."
+    if records.least_wait_s:
+        yield (
+            f"Hardly any job waited under {words.wait(records.least_wait_s)}. Submit and Start may be in different "
+            "time zones, or nodes may take that long to start. More GPUs would not change that."
+        )
+    if records.gap_s:
+        first, last = map(words.day, records.gap_s)
+        yield f"No job came from {first} to {last}, which counts as idle. If the log lacks those days, give one side."
+    if records.one_user:
+        yield "All the jobs are one user's. If others share the cluster, run sacct with -a, as an administrator."
+    if large := [
+        pool.per_node for pool in study.pools if pool.origin == "named-in-log" and pool.per_node > _LARGEST_NODE
+    ]:
+        yield f"The log implies nodes of {large[0]} GPUs. If it names one node of a job, give --nodes and --per-node."
+
+
 def alerts(study: ClusterStudy, flags: ClusterFlags) -> Iterator[str]:
     """What could change the answer."""
     records, queue, pool_map = study.records, study.queue, study.pool_map
@@ -70,6 +92,7 @@ def alerts(study: ClusterStudy, flags: ClusterFlags) -> Iterator[str]:
         )
     if not study.jobs and records.steps:
         yield f"The log holds only steps ({records.steps:,}), which repeat their jobs' GPUs and are not counted."
+    yield from _oddities(study)
     if queue.too_large_jobs:
         yield f"{show.plural(queue.too_large_jobs, 'job')} larger than the cluster: counted, and {_LEFT_OUT}."
     if (study.utilization or 0) > 1:

@@ -4,6 +4,7 @@ from datetime import datetime, timedelta
 
 from ridgeline._base import show
 from ridgeline._base.units import HOUR_S, YEAR_S
+from ridgeline._cluster.records import UnservedJobs
 from ridgeline._cluster.remedies import WorseOff
 from ridgeline._cluster.scenario import QueueModel, WhatIf
 
@@ -28,6 +29,7 @@ CAUSE_NAMES = {
     "fragmentation": "fragmentation",
     "order": "order or a reservation",
 }
+_RESERVES = {"its-nodes": "", "all-nodes": " of short jobs only", "nothing": " with no reservations"}
 _DATED_FROM_S = 15 * YEAR_S  # a log whose times are less counts from its own start
 
 
@@ -58,7 +60,11 @@ def flags(change: WhatIf) -> str:
 
 def model(each: QueueModel) -> str:
     inferred = ["inferred caps"] * each.inferred_caps + ["each day's capacity"] * each.daily_capacity
-    return POLICY_NAMES[each.scheduler] + (f", with {show.listing(inferred)}" if inferred else "")
+    return (
+        POLICY_NAMES[each.scheduler]
+        + _RESERVES[each.reserves]
+        + (f", with {show.listing(inferred)}" if inferred else "")
+    )
 
 
 def change(share: float | None) -> str:
@@ -89,6 +95,13 @@ def wait(value_s: float | None) -> str:
 def worse_off(worse: WorseOff) -> str:
     return (
         f"the jobs of {worse.name[:40]} would wait {wait(worse.mean_wait_s)}, up from {wait(worse.mean_wait_today_s)}"
+    )
+
+
+def unserved(jobs: UnservedJobs) -> str:
+    return (
+        f"{show.plural(jobs.jobs, 'job')} of up to {show.count(jobs.most_accelerators)} GPUs never started, after "
+        f"waiting {wait(jobs.mean_wait_s)} on average"
     )
 
 
