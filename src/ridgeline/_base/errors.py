@@ -3,7 +3,9 @@
 import difflib
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import field
+
+from ridgeline._base.classes import dataclass
 
 _ENDLESS_WORD = re.compile(r"(?<!\S)\S{400,}")
 

@@ -8,11 +8,12 @@ import json
 import math
 import tomllib
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cache
 from typing import cast
 
 from ridgeline._base.arrays import Values
+from ridgeline._base.classes import dataclass
 from ridgeline._base.files import DATA
 from ridgeline._cost.calibration_file import Calibration
 

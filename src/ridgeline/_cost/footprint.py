@@ -1,12 +1,13 @@
 """Bytes that a model's weights take, and bytes that one sequence keeps between tokens."""
 
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
 
 from ridgeline._base.arrays import Values
+from ridgeline._base.classes import dataclass
 from ridgeline._spec.model import Attention, Experts, Model, Recurrent
 from ridgeline._spec.precision import PRECISIONS, Precision
 

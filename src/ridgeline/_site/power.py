@@ -1,7 +1,6 @@
 """What nodes draw, and the battery that flattens a synchronized swing."""
 
-from dataclasses import dataclass
-
+from ridgeline._base.classes import dataclass
 from ridgeline._base.units import KWH_J
 from ridgeline._spec.facility_figures import Figures
 from ridgeline._spec.hardware import Cluster, Node

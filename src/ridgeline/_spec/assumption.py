@@ -1,8 +1,9 @@
 """Something that an answer rests on, and that the user did not say."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 
+from ridgeline._base.classes import dataclass
 from ridgeline._base.quantity import Quantity
 
 

@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal, get_args
 
+from ridgeline._base.classes import dataclass
 from ridgeline._spec.assumption import Assumption
 
 Topology = Literal["switch", "mesh", "torus", "none"]

@@ -1,8 +1,9 @@
 """A selection from the catalog: a filtered list, or one entry with what belongs to it."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 
+from ridgeline._base.classes import dataclass
 from ridgeline._base.errors import InputError, choose, suggest
 from ridgeline._spec import catalog_entries
 from ridgeline._spec.catalog import find_node

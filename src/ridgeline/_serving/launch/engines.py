@@ -3,10 +3,11 @@
 import json
 import math
 import shlex
-from dataclasses import dataclass, field
+from dataclasses import field
 
 import yaml
 
+from ridgeline._base.classes import dataclass
 from ridgeline._base.files import JsonObject
 from ridgeline._base.shell import Flags, command, spelled
 from ridgeline._base.units import GIB, MIB

@@ -1,6 +1,6 @@
 """What a pool's lanes did, and the limits that they came up against."""
 
-from dataclasses import dataclass
+from ridgeline._base.classes import dataclass
 
 
 @dataclass
