@@ -17,6 +17,8 @@ from ridgeline._spec.commands import COMMANDS
 
 _FULL_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 200_000  # imports make many objects and no garbage
+# Once it has freed a block this large, glibc keeps smaller ones, in place of mapping fresh pages for each long array.
+_KEPT_BLOCK_BYTES = 2**24
 
 
 def _program(*, whole: bool) -> typer.Typer:
@@ -59,7 +61,11 @@ def whole_program(*, flags: bool = True) -> typer.Typer:
     return program
 
 
-app = whole_program()
+def __getattr__(name: str) -> typer.Typer:
+    """`app` is built for whoever asks, since one command needs only its own flags."""
+    if name != "app":
+        raise AttributeError(name)
+    return whole_program()
 
 
 def main() -> None:
@@ -73,6 +79,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name outside the locale's encoding must not end the output
         sys.stdout.reconfigure(errors="backslashreplace")
     gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
+    bytes(_KEPT_BLOCK_BYTES)
     try:
         if name in COMMANDS:  # building the others, and parsing the program's own flags, would double the time to help
             alone = _program(whole=False)
@@ -81,7 +88,7 @@ def main() -> None:
         elif name in ("-h", "--help", "--version"):
             whole_program(flags=False)(prog_name="ridgeline")
         else:
-            app(prog_name="ridgeline")
+            whole_program()(prog_name="ridgeline")
     except OSError as error:  # help, the version and usage errors are printed outside `answer`
         if error.errno not in _FULL_DISK or error.filename is not None:
             raise

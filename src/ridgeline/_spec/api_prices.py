@@ -35,10 +35,10 @@ class ApiPrice:
 
 @cache
 def _rows_by_model() -> dict[str | None, list[_Row]]:
-    rows, key_of = defaultdict(list), cache(catalog_name)
+    rows = defaultdict(list)
     for row in csv.DictReader((DATA / "hardware" / "api_prices.csv").read_text(encoding="utf-8").splitlines()):
         if not row["left_out"]:
-            rows[key_of(row["model"])].append(row)
+            rows[catalog_name(row["model"])].append(row)
     return dict(rows)
 
 

@@ -5,8 +5,6 @@ import math
 import shlex
 from dataclasses import field
 
-import yaml
-
 from ridgeline._base.classes import dataclass
 from ridgeline._base.files import JsonObject
 from ridgeline._base.shell import Flags, command, spelled
@@ -35,6 +33,8 @@ class ServerCommand:
 
     @property
     def options_text(self) -> str:
+        import yaml
+
         return yaml.safe_dump(self.options, sort_keys=False, default_flow_style=None)
 
     @property

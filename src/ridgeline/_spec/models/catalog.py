@@ -22,8 +22,12 @@ def _plain(name: str) -> str:
     return re.sub(r"[-_ ]", "", re.sub(r"(-(instruct|chat|it|hf))+$", "", name.strip().lower()))
 
 
+@cache
+def _keys_by_plain_name() -> dict[str, str]:
+    """Of two entries with one name, the first has it."""
+    configs = reversed(catalog_configs().items())
+    return {_plain(name): key for key, each in configs for name in (key, each.get("hub", key), *each.get("also", ()))}
+
+
 def catalog_name(name: str) -> str | None:
-    for key, config in catalog_configs().items():
-        if _plain(name) in map(_plain, (key, config.get("hub", key), *config.get("also", ()))):
-            return key
-    return None
+    return _keys_by_plain_name().get(_plain(name))
