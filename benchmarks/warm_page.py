@@ -1,7 +1,7 @@
 """A question to a warm `ridgeline ui`, beside the same question as a cold command. Needs the `ui` extra.
 
-Wall time, the median of several runs taken in turn. The warm time runs until the page has its verdict and charts;
-latency against load follows later. Exits 1 if a warm answer is no quicker than the command.
+Wall time, the median of several runs taken in turn. The page gets its verdict and figures first, then the whole answer
+that the command prints, and last the charts that need reruns. Exits 1 if a whole answer is no quicker than the command.
 """
 
 import json
@@ -23,15 +23,14 @@ QUESTIONS = {  # each with the time that the page aims for
 }
 
 
-def warm(address: str, command: str, fields: dict[str, str]) -> tuple[float, str]:
-    """The time, and the equal command."""
+def warm(address: str, command: str, fields: dict[str, str]) -> tuple[list[float], str]:
+    """The times to the verdict, the whole answer and the last chart; and the equal command."""
     body = json.dumps({"command": command, "fields": fields}).encode()
     request, start = Request(f"{address}/page/answer", body, {"Content-Type": "application/json"}), time.perf_counter()
     with build_opener(ProxyHandler({})).open(request) as reply:
-        view = next(event["view"] for event in map(json.loads, reply) if "view" in event)
-        taken_s = time.perf_counter() - start
-        reply.read()
-    return taken_s, view["command"]
+        parts = {name: (time.perf_counter() - start, part) for line in reply for name, part in json.loads(line).items()}
+    whole_s, view = parts["view"]
+    return [parts.get("headline", parts["view"])[0], whole_s, max(at_s for at_s, _ in parts.values())], view["command"]
 
 
 def cold_s(line: str) -> float:
@@ -47,11 +46,11 @@ def main() -> int:
             address = re.search(r"http://[\d.]+:\d+", server.stdout.readline())[0]
             for command, (fields, aim_s) in QUESTIONS.items():
                 _, line = warm(address, command, fields)
-                rounds = [(warm(address, command, fields)[0], cold_s(line)) for _ in range(ROUNDS)]
-                page_s, command_s = map(statistics.median, zip(*rounds, strict=True))
-                slower |= page_s >= command_s
-                times = f"warm {page_s:5.2f} s (aim {aim_s} s)  cold {command_s:5.2f} s"
-                print(f"{command:<7}{times}  {command_s / page_s:4.1f}x")
+                rounds = [(*warm(address, command, fields)[0], cold_s(line)) for _ in range(ROUNDS)]
+                verdict_s, whole_s, last_s, command_s = map(statistics.median, zip(*rounds, strict=True))
+                slower |= whole_s >= command_s
+                times = f"verdict {verdict_s:.2f} s (aim {aim_s})  whole {whole_s:.2f} s  last chart {last_s:.2f} s"
+                print(f"{command:<7}{times}  cold {command_s:.2f} s  {command_s / whole_s:4.1f}x")
         finally:
             server.terminate()
     return int(slower)

@@ -10,6 +10,13 @@ import time
 
 DEADLINE_S = 180
 SMALL_MODEL = '{"model_type": "gpt2", "n_layer": 2, "n_embd": 64, "n_head": 2, "vocab_size": 99, "n_positions": 64}'
+ENDLESS = {  # so long that it is still running when a slow machine comes to end it
+    "model": "llama-3.1-8b,qwen3-32b,llama-3.1-70b,llama-3.1-405b",
+    "on": "h100,h200,b200,mi300x,a100,l40s",
+    "rate": 50,
+    "ttft": "2s",
+    "simulate": 1_000_000,
+}
 
 
 def wait_until(holds):

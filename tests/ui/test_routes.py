@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 from typer.testing import CliRunner
-from ui_server import SMALL_MODEL, UiServer, wait_until
+from ui_server import ENDLESS, SMALL_MODEL, UiServer, wait_until
 
 import ridgeline
 from ridgeline._cli.app import app
@@ -70,7 +70,6 @@ def test_no_request_opens_a_path_that_it_names(server, tmp_path):
         ("memory", {"model": {"name": "../config.json", "text": SMALL_MODEL}}),
         ("serve", {"model": f"llama-3.1-8b,{config}", "rate": 1}),
         ("train", TUNE | {"write": str(target)}),
-        ("train", {"on": "h100", "config": {"name": "job.yml", "text": f"base_model: {tmp_path}\nsequence_len: 32"}}),
         ("plan", {"report": str(target)}),
         ("plan", {"set": {"training.model": str(config)}}),
         ("plan", {"set": [f"training.calibration={config}"]}),
@@ -81,9 +80,27 @@ def test_no_request_opens_a_path_that_it_names(server, tmp_path):
         ("cluster", {"files": [str(tmp_path)]}),
     ]:
         status, answer = server.ask(command, **arguments)
-        cause = answer["problems"][0]["cause"] if status == 422 else answer
+        cause = answer["problems"][-1]["cause"] if status == 422 else answer
         assert "the server" in cause or "plain file name" in cause, (arguments, cause)
     assert not target.exists()
+
+
+def test_a_path_inside_a_file_is_answered_alike_whether_or_not_it_exists(server, tmp_path):
+    folder = tmp_path / "weights"
+    detour = f"{folder}/{'../' * len(folder.parts)}{ridgeline.__path__[0]}/_data/models.toml"
+    questions = [
+        ("train", {"on": "h100", "config": {"name": "job.yml", "text": f"base_model: {folder}\nsequence_len: 32"}}),
+        *(
+            ("plan", {"file": {"name": "workload.toml", "text": f'[serving]\nrate = 1\n{keys}"{path}"'}})
+            for keys in ("model = ", 'model = "gpt2"\nrequests = ', 'model = "gpt2"\nprices = ')
+            for path in (folder, folder / "config.json", detour)
+        ),
+    ]
+    absent = [server.ask(command, **arguments) for command, arguments in questions]
+    folder.mkdir()
+    (folder / "config.json").write_text(SMALL_MODEL)
+    assert [server.ask(command, **arguments) for command, arguments in questions] == absent
+    assert {status for status, _ in absent} == {422}
 
 
 def test_no_request_calls_an_address_that_it_names(server):
@@ -121,8 +138,7 @@ def test_the_public_routes_are_described_and_stay(server):
 
 
 def test_a_client_that_leaves_ends_its_work_and_holds_up_no_other(server):
-    endless = {"model": "llama-3.1-70b", "on": "h100,h200,b200,mi300x", "rate": 50, "simulate": 1_000_000}
-    connection = server.open("/api/serve", endless)
+    connection = server.open("/api/serve", ENDLESS)
     wait_until(server.working_folders)
     assert server.ask("memory", model="7B")[0] == 200
     connection.close()
@@ -162,6 +178,8 @@ def test_each_mistake_in_a_workload_keeps_its_key(server):
     wrong = WORKLOAD | {"training.tokens": "lots", "cluster.accelerator": "h100-smx", "site.supply.life": "3"}
     problems = page_events(server, "plan", wrong)["problems"]
     assert {each["option"] for each in problems} == {"training.tokens", "cluster.accelerator", "site.supply.life"}
+    (late,) = page_events(server, "plan", WORKLOAD | {"training.tp": "3"})["problems"]  # which only the search finds
+    assert late["option"] == "training.tp" and late["cause"].startswith("3 cannot be launched")
 
 
 def test_a_dropped_workload_asks_for_the_files_that_it_names(server):

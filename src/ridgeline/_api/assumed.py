@@ -1,7 +1,7 @@
 """An assumption as the JSON has it."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ridgeline._base.quantity import Quantity, Unit
 from ridgeline._spec.assumption import Assumption
@@ -17,6 +17,7 @@ class AssumedValue:
     unit: Unit | None
     unsourced: bool
     figures: Mapping[str, object]  # that a whole sentence states, in base units
+    _entry: Assumption = field(compare=False, repr=False)
 
 
 def _assumed(entry: Assumption) -> AssumedValue:
@@ -30,6 +31,7 @@ def _assumed(entry: Assumption) -> AssumedValue:
         unit=figure.unit if figure else None,
         unsourced=entry.source.unsourced,
         figures=entry.figures,
+        _entry=entry,
     )
 
 

@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from ridgeline._api.assumed import AssumedValue, assumed_values
 from ridgeline._api.result import Result, records
 from ridgeline._base.option_table import ColumnMap
 from ridgeline._base.options import check
@@ -61,6 +62,7 @@ class ClusterResult(Result):
     room: RoomLeft | None
     timeline: UseTimeline | None
     assumptions: list[str]
+    assumed: list[AssumedValue]  # the same, with their figures and sources
     commands: list[str]  # that write a log and a list of nodes
     tables: list[TableReading]
 
@@ -162,7 +164,8 @@ def cluster(
         costs=list(pricing.costs.values()),
         room=queue.room,
         timeline=study.timeline,
-        assumptions=pricing.assumptions,
+        assumptions=list(map(str, pricing.assumptions)),
+        assumed=assumed_values(pricing.assumptions),
         commands=[SACCT_COMMAND, SINFO_COMMAND],
         tables=tables,
         warnings=list(document.warnings),

@@ -48,6 +48,7 @@ class MemoryResult(Result, MemoryAnswer):
     _table: str | None = "accelerators"
 
     assumed: list[AssumedValue]  # those about the hardware, with their figures
+    _model: Model = field(compare=False)
     _nodes: Sequence[Node] = field(compare=False)  # that were named
 
 
@@ -199,6 +200,7 @@ def memory(
         assumed=assumed_values(each for node in nodes for each in node.assumptions),
         feasible=sum(holder.needed is not None for holder in holders) > len(beyond),
         warnings=_warnings(needs, question, nodes),
+        _model=subject,
         _nodes=nodes,
         _describe=partial(Document, "", []),
     )

@@ -13,6 +13,7 @@ from ridgeline._base.units import HOUR_S
 from ridgeline._site.facility import plan_facility
 from ridgeline._site.money import plan_money
 from ridgeline._site.room import most_nodes
+from ridgeline._spec.assumption import Assumption
 from ridgeline._spec.catalog import build_cluster, find_node
 from ridgeline._spec.catalog_entries import find_key
 from ridgeline._spec.cluster import ClusterFlags
@@ -60,7 +61,7 @@ class ClusterPrices:
     basis: str | Path | None
     nodes: dict[str, Node] = field(default_factory=dict)  # by the log's type, which may be ""
     costs: dict[str, AcceleratorCost] = field(default_factory=dict)
-    assumptions: list[str] = field(default_factory=list)
+    assumptions: list[Assumption] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
     @classmethod
@@ -87,7 +88,7 @@ class ClusterPrices:
         keys = [node.accelerator.key for node in self.nodes.values()]
         prices = choose_prices(keys, self.basis, chosen=self.cost.column)
         self.warnings += prices.warnings
-        self.assumptions += map(str, prices.assumptions)
+        self.assumptions += prices.assumptions
         for gpu_type, node in self.nodes.items():
             self.costs[gpu_type] = self._cost(gpu_type, node, counts[gpu_type], prices, utilization or 1.0)
 
@@ -101,7 +102,7 @@ class ClusterPrices:
             facility.provisioned_meter_w,
             1 / cluster.accelerators,
         )
-        self.assumptions += [str(entry) for entry in money.assumptions if str(entry) not in self.assumptions]
+        self.assumptions += [entry for entry in money.assumptions if entry not in self.assumptions]
         return AcceleratorCost(
             gpu_type=gpu_type or None,
             accelerator=key,

@@ -65,21 +65,25 @@ _QUESTIONS: tuple[tuple[str, str, str, Fields | str], ...] = (  # a start is its
 )  # fmt: skip
 
 
-def _label(name: str) -> str:
+def label(name: str) -> str:
     return _LABELS.get(name) or show.opening(" ".join(_SPELLINGS.get(word, word) for word in name.split("_")))
 
 
-def _field(key: str, entry: Option, access: Access) -> dict[str, Any]:
+def field_label(key: str) -> str:
     table, _, name = key.rpartition(".")
-    takes = entry.takes
+    return label(f"{table}_{name}" if table in _QUALIFIED else name)
+
+
+def _field(key: str, entry: Option, access: Access) -> dict[str, Any]:
+    table, takes = key.rpartition(".")[0], entry.takes
     return {
         "key": key,
         "table": table,
-        "group": _label(table.replace(".", ": ")),
-        "label": _label(f"{table}_{name}" if table in _QUALIFIED else name),
+        "group": label(table.replace(".", ": ")),
+        "label": field_label(key),
         "help": _HELP.get(takes.metavar) or entry.help.replace("`", ""),
         "units": takes.unit.example if takes.unit and takes.unit is not COUNT else "",
-        "unset": entry.default_text,
+        "unset": "market" if takes.metavar == shared.PRICES.takes.metavar else entry.default_text,
         "switch": takes is SWITCH,
         "choices": takes.choices,
         "list": takes.metavar if access == "name-or-file" else None,
@@ -108,6 +112,7 @@ def forms() -> dict[str, Any]:
         "version": __version__,
         "upload": {"bytes": UPLOAD_BYTES, "text": show.binary_size(UPLOAD_BYTES)},
         "jobs": list(JOBS),
+        "job_of_config": "rl",  # `plan` reads no other kind of config
         "foreign": {job: list(table.foreign_keys) for job, table in JOBS.items()},
         "first": {command: keys.split() for command, keys in _FIRST.items()},
         "fields": {name: [_field(key, *entry) for key, entry in declared(name).items()] for name in ANSWERED},

@@ -8,13 +8,11 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
-from ridgeline._base.errors import InputError, Problem
+from ridgeline._base.errors import InputError
 from ridgeline._base.option_table import SWITCH, Option, OptionTable
-from ridgeline._base.options import check
 from ridgeline._base.shell import flag_of
 from ridgeline._spec.catalog import find_node
 from ridgeline._spec.commands import COMMANDS
-from ridgeline._spec.models import load_model
 from ridgeline._spec.shared_options import comma_list
 from ridgeline._spec.workload import example_path, examples, read_settings
 from ridgeline._spec.workload_tables import JOBS, Tables
@@ -124,15 +122,27 @@ class PageQuestion:
                 continue
             if key not in declared(self.command):
                 raise InputError(f"is not a key of {self.command}. Clear it.", key)
+            if values == [None]:  # which takes the key out of a config too
+                given.setdefault("set", {})[key] = None
+                continue
             *tables, name = key.split(".")
             place = given["file"] if tables else given
             for table in tables:
                 place = place.setdefault(table, {})
             place[name] = values if declared(self.command)[key][0].takes.many and not tables else values[0]
-        arguments = arguments_of(self.command, given)
-        if self.command == "plan" and "config" not in arguments:
-            _check_keys(arguments["file"])
-        return arguments
+        return arguments_of(self.command, given)
+
+    def taking(self, settings: Mapping[str, object]) -> Fields:
+        """A plan's settings as fields. An empty field would leave a config's value in force."""
+        nothing = "null" if "config" in self.fields else ""
+        return {key: nothing if value is None else field_text(value) for key, value in settings.items()}
+
+    def choosing(self, accelerator: str) -> Fields:
+        """Narrows `on` to that accelerator, in the word that was typed for it, which may name a node."""
+        words = comma_list(self.fields.get("on", ""))
+        if len(words) == 1:
+            return {}
+        return {"on": next((word for word in words if find_node(word).accelerator.key == accelerator), accelerator)}
 
     def _words(self, key: str) -> list[str]:
         return [part[1:] if self._is_file(key, part) else part for part in self._parts(key)]
@@ -170,27 +180,10 @@ class PageQuestion:
         nearest = min(starts, key=lambda name: len(settings(starts[name])))
         return ["--example", nearest, *settings(starts[nearest])]
 
-    def as_plan(self) -> Fields | None:
-        """The same job as a workload, where `plan` takes all that was given."""
-        job = {"train": "training", "serve": "serving"}.get(self.command)
-        fields = fields_of({job: self.fields}) if job else {}
-        if tenants := self._parts("tenant") if "tenant" in self.fields else ():
-            fields["serving.tenant"] = field_text(tenants)
+    def as_plan(self, job: str) -> Fields | None:
+        """The same job as that table of a workload, where `plan` takes all that was given."""
+        fields = fields_of({job: {key: text for key, text in self.fields.items() if text.strip()}})
+        for key in ("tenant", "column"):
+            if key in self.fields:
+                fields[f"{job}.{key}"] = field_text(self._parts(key))
         return fields if fields and fields.keys() <= declared("plan").keys() else None
-
-
-def _check_keys(tables: Mapping[str, Any]) -> None:
-    """`plan` would place these mistakes in a file. Checked here, each keeps its key, and so finds its field."""
-    models = {f"{job}.model": tables[job]["model"] for job in JOBS if "model" in tables.get(job, {})}
-    hardware = comma_list(tables.get("cluster", {}).get("accelerator", []))
-    checks: list[tuple[Any, ...]] = [(check, Tables, tables)]
-    checks += [(load_model, str(name), key) for key, name in models.items()]
-    checks += [(find_node, str(name), "cluster.accelerator") for name in hardware]
-    problems = list[Problem]()
-    for run, *arguments in checks:
-        try:
-            run(*arguments)
-        except InputError as error:
-            problems += error.problems
-    if problems:
-        raise InputError(problems)

@@ -1,8 +1,8 @@
-"""What a worker can be asked to do. Each task yields events, and raises InputError on bad input."""
+"""What a worker can be asked to do. Each task sends events, and raises InputError on bad input."""
 
 import io
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path, PureWindowsPath
 from typing import TYPE_CHECKING, Any
@@ -12,11 +12,12 @@ import tomli_w
 import ridgeline
 from ridgeline._base.errors import InputError
 from ridgeline._base.files import read_versioned_toml
+from ridgeline._base.progress import previewing
 from ridgeline._spec.commands import COMMANDS
 from ridgeline._spec.workload import FORMAT
-from ridgeline._ui.question import PageQuestion, declared, fields_of
+from ridgeline._ui.question import Fields, PageQuestion, declared, fields_of
 from ridgeline._ui.screening import arguments_of, saved
-from ridgeline._ui.workers import Event
+from ridgeline._ui.workers import Send
 
 if TYPE_CHECKING:
     from ridgeline._api.result import Result
@@ -26,16 +27,15 @@ def _asked(command: str, arguments: Mapping[str, Any], **more: object) -> "Resul
     return getattr(ridgeline, command)(**arguments, **more)
 
 
-def json_answer(command: str, given: Mapping[str, object]) -> Iterator[Event]:
-    yield {"json": _asked(command, arguments_of(command, given)).to_json()}
+def json_answer(command: str, given: Mapping[str, object], send: Send) -> None:
+    send({"json": _asked(command, arguments_of(command, given)).to_json()})
 
 
-def _downloads(question: PageQuestion, result: "Result") -> list[str]:
+def _downloads(question: PageQuestion, launches: bool, as_plan: Fields | None) -> list[str]:
     options = COMMANDS[question.command].options
-    launches = result.feasible and "write" in options and (question.command != "plan" or question.job == "rl")
     offered = {
         "report": "report" in options,
-        "workload": (question.command == "plan" and "config" not in question.fields) or question.as_plan(),
+        "workload": (question.command == "plan" and "config" not in question.fields) or as_plan,
         "launch": launches,
         "csv": True,
         "json": True,
@@ -43,19 +43,29 @@ def _downloads(question: PageQuestion, result: "Result") -> list[str]:
     return [kind for kind, can in offered.items() if can]
 
 
-def page_answer(question: PageQuestion) -> Iterator[Event]:
-    """The answer comes first, and the charts that need reruns follow it."""
+def page_answer(question: PageQuestion, send: Send) -> None:
+    """Each part as soon as it is known: the headline, the whole answer, and then what needs reruns of its own."""
     # The server imports this module too, and starts sooner without the cost model.
-    from ridgeline._ui.views import view_of
-    from ridgeline._ui.views.load_curve import load_curves
+    from ridgeline._ui import views
 
-    arguments = question.arguments()
+    def send_headline(settled: object) -> None:
+        if headline := views.headline_of(question.command, settled):
+            send({"headline": asdict(headline)})
+
     whole = {"full": True} if "full" in COMMANDS[question.command].options else {}
-    result = _asked(question.command, arguments, **whole)
-    around = {"command": question.command_line(), "plan": question.as_plan(), "downloads": _downloads(question, result)}
-    yield {"view": asdict(view_of(result)) | around}
-    if curves := load_curves(result, arguments):
-        yield {"plots": [asdict(curve) for curve in curves]}
+    try:
+        with previewing(send_headline):
+            result = _asked(question.command, question.arguments(), **whole)
+    except InputError as error:  # the page has fields where the command has a workload file
+        raise InputError(
+            each.of_key or each if question.command == "plan" else each for each in error.problems
+        ) from None
+    as_plan = views.as_plan(result, question)
+    downloads = _downloads(question, views.has_launch(result), as_plan)
+    around = {"command": question.command_line(), "plan": as_plan, "downloads": downloads}
+    send({"view": asdict(views.view_of(result, question)) | around})
+    for name, parts in views.later_parts(result, question):
+        send({name: [asdict(part) for part in parts]})
 
 
 def _zipped(folder: Path, result: "Result") -> bytes:
@@ -68,11 +78,10 @@ def _zipped(folder: Path, result: "Result") -> bytes:
     return packed.getvalue()
 
 
-def download(question: PageQuestion, kind: str) -> Iterator[Event]:
+def download(question: PageQuestion, kind: str, send: Send) -> None:
     command = question.command
-    if kind == "workload":
-        workload = question if command == "plan" else PageQuestion("plan", question.as_plan() or {}, question.files)
-        name, content = "workload.toml", tomli_w.dumps({"format": FORMAT, **workload.arguments()["file"]}).encode()
+    if kind == "workload" and command == "plan":
+        name, content = "workload.toml", tomli_w.dumps({"format": FORMAT, **question.arguments()["file"]}).encode()
     elif kind == "report" and "report" in COMMANDS[command].options:
         name = "proposal.html" if command == "plan" else f"{command}.html"
         _asked(command, question.arguments(), report=Path("..", name))
@@ -85,14 +94,14 @@ def download(question: PageQuestion, kind: str) -> Iterator[Event]:
         name, content = f"{command}.{kind}", (result.to_csv() if kind == "csv" else result.to_json()).encode()
     else:
         raise InputError(f"{command} has no {kind} to download.")
-    yield {"name": name, "content": content}
+    send({"name": name, "content": content})
 
 
-def opened_workload(upload: Mapping[str, object]) -> Iterator[Event]:
+def opened_workload(upload: Mapping[str, object], send: Send) -> None:
     """A file that the workload names becomes one for the page to ask for."""
     fields = fields_of(read_versioned_toml(Path(saved(upload)), FORMAT))
     for key, text in fields.items():
         entry, access = declared("plan").get(key, (None, None))
         if entry and (access == "file" or (access == "name-or-file" and text.lower().endswith(entry.takes.suffixes))):
             fields[key] = f"@{PureWindowsPath(text).name}"
-    yield {"fields": fields}
+    send({"fields": fields})

@@ -21,7 +21,8 @@ from ridgeline._base.progress import Advance, listening
 from ridgeline._ui.confinement import confine
 
 Event = dict[str, Any]  # `progress`, a part of the answer, or `problems` with an HTTP `status`
-Task = Callable[[], Iterator[Event]]
+Send = Callable[[Event], None]
+Task = Callable[[Send], None]
 
 _AT_ONCE = 4
 _BEAT_S = 0.2  # between empty events, at which the caller sees whether its client is still there
@@ -48,13 +49,12 @@ def _reporting(pipe: Connection, label: str, total: int | None) -> Iterator[Adva
 def _work(task: Task, folder: Path, timeout_s: float, pipe: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the server answers Ctrl-C
     signal.setitimer(signal.ITIMER_REAL, timeout_s)  # which ends this process even if the server has died
-    confine(folder)
+    hints = confine(folder)
     try:
         with listening(partial(_reporting, pipe)):
-            for event in task():
-                pipe.send(event)
+            task(pipe.send)
     except InputError as error:
-        pipe.send(refusal(422, *error.problems))
+        pipe.send(refusal(422, *error.problems, *hints))
     except OSError as error:
         pipe.send(refusal(422, Problem(f"{error.filename or 'A file'}: {error.strerror}.")))
     except Exception as error:

@@ -3,12 +3,13 @@
 import tempfile
 import tomllib
 from pathlib import Path
+from urllib.parse import urlencode
 
 import pytest
 import trace_fixtures
 from browser import CHROMIUM
 from playwright.sync_api import expect, sync_playwright
-from ui_server import DEADLINE_S, SMALL_MODEL, UiServer, wait_until
+from ui_server import DEADLINE_S, ENDLESS, SMALL_MODEL, UiServer, wait_until
 
 import ridgeline
 from ridgeline._base import show
@@ -30,7 +31,7 @@ def server():
 @pytest.fixture(scope="module")
 def chromium():
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=CHROMIUM)
+        yield playwright.chromium.launch(executable_path=CHROMIUM, timeout=DEADLINE_S * 1000)
 
 
 @pytest.fixture
@@ -98,6 +99,46 @@ def test_train_and_take_a_point(page):
     expect(page.locator('.tile[data-label="Time"] em')).to_have_text(f"was {show.duration(result.run_s)}")
 
 
+def test_a_link_and_a_bar_of_train_lead_to_assumptions_that_can_be_edited(page):
+    asked = {"model": "llama-3.1-8b", "on": "h100", "accelerators": 16}
+    page.goto(f"/#train?{urlencode(asked)}")
+    shows(page, ridgeline.train(**asked))
+    page.locator(".bar", has_text="communication").click()
+    page.locator('.premises [data-key="network"] input').first.fill("1Gb/s")
+    page.keyboard.press("Enter")
+    shows(page, ridgeline.train(**asked, network="1Gb/s"))
+    expect(page.locator(".link.limit b")).to_have_text("Network")
+    expect(page.locator('[data-link="compute"] em')).to_have_text("was the limit")
+    page.locator('[data-link="power"]').click()
+    page.locator('.premises [data-key="site.pue"] input').fill("2")
+    page.keyboard.press("Enter")
+    shows(page, ridgeline.plan({"training": asked | {"network": "1Gb/s"}, "site": {"pue": 2}}))
+
+
+def test_a_price_list_a_request_log_and_accounting_are_dropped(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    texts = {
+        "quotes.csv": "accelerator,provider,usd_per_hour\nh100,Acme,1.25\n",
+        "day.csv": "timestamp,input_tokens,output_tokens\n" + "".join(f"{n / 2},{400 + n},60\n" for n in range(300)),
+        "jobs.psv": "JobID|User|Submit|Start|End|State|AllocTRES\n"
+        "1|a|2025-03-03T00:00:00|2025-03-03T01:00:00|2025-03-03T03:00:00|COMPLETED|gres/gpu=4,node=1\n",
+    }
+    for name, text in texts.items():
+        Path(name).write_text(text)
+    page.goto(TUNE)
+    settled(page)
+    drop(page, "quotes.csv", texts["quotes.csv"])
+    button(page, "Prices").click()
+    shows(page, ridgeline.plan(TUNED, prices="quotes.csv"))
+    drop(page, "day.csv", texts["day.csv"])
+    page.get_by_role("button", name="A request log").click()
+    shows(page, ridgeline.serve("llama-3.1-8b", on="h100", requests="day.csv", ttft="500ms", tpot="40ms"))
+    drop(page, "jobs.psv", texts["jobs.psv"])
+    page.get_by_role("button", name="Accounting from sacct").click()
+    shows(page, ridgeline.cluster("jobs.psv"))
+    expect(tile(page, "Accelerator hours")).to_have_text("8")
+
+
 def test_serve_draws_latency_against_load(page):
     result = ridgeline.serve(**started(page, "Serve a model"))
     shows(page, result)
@@ -123,7 +164,7 @@ def test_each_kind_of_plan(page, title, example):
     result = ridgeline.plan(example=example)
     shows(page, result)
     expect(tile(page, "Cost")).to_have_text(show.money(result.cost.total_usd))
-    expect(page.locator(".link.limit b")).to_have_text(result.bottleneck)
+    expect(page.locator(".link.limit b")).to_have_text(result.bottleneck.capitalize())
 
 
 def test_buy_or_schedule(page):
@@ -143,6 +184,8 @@ def test_a_trace_is_diagnosed_and_asked_for_again_after_a_reload(page, tmp_path)
     shows(page, ridgeline.diagnose(trace))
     page.reload()
     expect(page.locator('[data-key="paths"] .error')).to_contain_text("needs the file trace.json.gz")
+    page.locator("#answer input[type=file]").set_input_files(trace)
+    shows(page, ridgeline.diagnose(trace))
 
 
 def test_a_remedy_gives_what_it_promised_and_an_assumption_can_be_edited(page):
@@ -155,7 +198,7 @@ def test_a_remedy_gives_what_it_promised_and_an_assumption_can_be_edited(page):
     button(page, "Undo").click()
     shows(page, result)
     tile(page, "Power").click()
-    pue = page.locator(".premises li", has_text="site.pue").locator("input")
+    pue = page.locator('.premises [data-key="site.pue"] input')
     pue.fill("2")
     pue.press("Enter")
     power_w = ridgeline.plan(TUNED, set={"site.pue": 2}).facility.provisioned_power_w
@@ -183,7 +226,7 @@ def test_reload_back_and_two_tabs(page):
     shows(other, second)
     button(other, "Pin to compare").click()
     button(page, "Compare 2 pinned").click()
-    expect(page.locator(".pins tr", has_text="context").last.locator("td")).to_have_text(["8192", "128Ki"])
+    expect(page.locator(".pins tr", has_text="Context").first.locator("td")).to_have_text(["8192", "128Ki"])
 
 
 def test_a_bad_value_is_answered_beside_its_field_and_stays_text(page):
@@ -219,7 +262,8 @@ def test_only_the_newest_question_is_answered(page):
 
 
 def test_long_work_is_cancelled(page, server):
-    page.goto("/#serve?model=llama-3.1-70b&on=h100,h200,b200,mi300x&rate=50&simulate=1000000")
+    page.goto(f"/#serve?{urlencode(ENDLESS)}")
+    wait_until(server.working_folders)
     button(page, "Cancel").click()
     settled(page, "cancelled")
     wait_until(lambda: not server.working_folders())
@@ -233,7 +277,7 @@ def test_a_dropped_file_is_asked_about_and_a_phone_does_not_scroll_sideways(page
     page.get_by_role("button", name="does it fit?").click()
     expect(page.locator("#verdict h1")).to_contain_text("tiny")
     drop(page, "tune.toml", '[training]\nmodel = "llama-3.1-8b"\ntokens = "1B"\nglobal_batch = 64\naccelerators = 8\n')
-    button(page, "A workload: plan it").click()
+    button(page, "A workload plan it").click()
     shows(page, ridgeline.plan(TUNED))
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
 

@@ -128,4 +128,4 @@ def prices_section(study: ClusterStudy) -> Section:
         "power and staff, as `plan` prices it; or at the rent, where no price to buy is known."
     )
     table = Table(["For one GPU", "Owned, an hour", "Rented, an hour", "Up front", "At the meter"], rows)
-    return Section("Prices", [Paragraph(text), table, Bullets(study.prices.assumptions)], "in-full")
+    return Section("Prices", [Paragraph(text), table, Bullets([*map(str, study.prices.assumptions)])], "in-full")

@@ -99,13 +99,13 @@ def _instruction(edit: Edit, best: Estimate, config: JobConfig) -> str:
     return ", ".join(parts)
 
 
-def _edit_text(edit: Edit, answer: TrainingAnswer, config: JobConfig) -> str:
+def edit_text(edit: Edit, answer: TrainingAnswer, config: JobConfig, mark: str = "*") -> str:
     best, after = answer.best, edit.estimate
     outcome = show.gib(after.peak_memory_bytes) + (" (tight)" if after.memory_verdict == "tight" else "")
     outcome += f", {show.duration(after.run_s)}" if after.run_s else f", {show.duration(after.step_s)} a step"
     if best.memory_verdict == "fits":
         outcome += f", {show.number(best.step_s / after.step_s)} times as fast"
-    return f"{outcome}{'*' * edit.changes_training}: {_instruction(edit, best, config)}"
+    return f"{outcome}{mark * edit.changes_training}: {_instruction(edit, best, config)}"
 
 
 def edit_sections(answer: TrainingAnswer, config: JobConfig, *, full: bool) -> list[Section]:
@@ -115,7 +115,7 @@ def edit_sections(answer: TrainingAnswer, config: JobConfig, *, full: bool) -> l
     if not edits:
         none = "None of those tried gains 3% and still fits." if verdict == "fits" else "None of those tried does."
         return [Section(title, [Paragraph(none)])]
-    texts = [_edit_text(edit, answer, config) for edit in edits]
+    texts = [edit_text(edit, answer, config) for edit in edits]
     shown = len(texts) if full else _room_for(texts, _EDIT_LINES[answer.best.fits])
     blocks: list[Block] = [Bullets(texts[:shown])]
     if any(edit.changes_training for edit in edits[:shown]):

@@ -7,26 +7,52 @@ import { byId, el, fill, notify, percent } from "./dom.js";
 const DOWNLOADS = { report: "Report", workload: "Workload file", launch: "Launch files", csv: "CSV", json: "JSON" };
 const MOST_ALERTS = 3;
 
-function tiles(view, before, actions) {
-  return el("div.tiles", {}, view.tiles.map((tile) => {
-    const was = before?.tiles.find((each) => each.label === tile.label)?.value;
-    return el("button.tile", { title: "See what this rests on", "data-label": tile.label, onclick: () => actions.explain(tile) },
-      el("span", {}, tile.label, was && was !== tile.value && el("em", {}, `was ${was}`)),
-      el("b", {}, tile.value),
-      el("small", {}, tile.note));
-  }));
+function tile(figure, before, actions) {
+  const was = before?.tiles.find((each) => each.label === figure.label)?.value;
+  const explain = () => actions.explain({ ...figure, title: `${figure.label}: ${figure.value}` });
+  return el("button.tile", { title: "See what this rests on", "data-label": figure.label, onclick: explain },
+    el("span", {}, figure.label, was && was !== figure.value && el("em", {}, `was ${was}`)),
+    el("b", {}, figure.value),
+    el("small", {}, figure.note));
 }
 
-function chain(links) {
-  const note = el("p.reading", {}, links.find((link) => link.state)?.note);
+export function drawHeadline({ verdict, feasible, tiles }, before, actions) {
+  fill(byId("verdict"),
+    el(`h1.${feasible ? "" : "infeasible"}`, {}, verdict),
+    tiles.length > 0 && el("div.tiles", {}, tiles.map((each) => tile(each, before, actions))));
+}
+
+// The links of `train` and `serve` follow their answer, which is then `sized`. Until then the old ones are dimmed.
+export function drawChain(links, before, actions, sized) {
+  if (!links.length) {
+    const follows = ["train", "serve"].includes(byId("work").dataset.command);
+    return fill(byId("chain"), follows && (byId("chain").firstChild ?? el("div.awaited"))).firstChild?.setAttribute("inert", "");
+  }
+  const limiting = (some) => some?.find((link) => link.state === "exceeded") ?? some?.find((link) => link.state);
+  const [now, earlier] = [limiting(links), limiting(before?.chain)];
+  const note = el("p.reading", {}, now?.note);
   const draw = (link) => {
+    const title = link.name[0].toUpperCase() + link.name.slice(1);
+    const flag = { limit: "limits it", exceeded: "exceeded" }[link.state] ?? (link.name === earlier?.name && "was the limit");
     const read = () => fill(note, link.note);
-    return el("li", {}, el(`button.link.${link.state}`, { onmouseenter: read, onfocus: read },
-      el("b", {}, link.name),
-      el("span.track", {}, el("i", { style: { width: percent(link.load ?? 0) } })),
-      el("small", {}, { limit: "limits it", exceeded: "exceeded" }[link.state] ?? link.text)));
+    const unread = () => fill(note, now?.note);
+    const on = { onmouseenter: read, onfocus: read, onmouseleave: unread, onblur: unread, onclick: () => actions.explain({ ...link, title }) };
+    return el("li", {}, el(`button.link.${link.state}`, { ...on, "data-link": link.name },
+      el("b", {}, title),
+      el("span.track", {}, el("i", { style: { width: percent(link.share) } })),
+      el("small", {}, link.text),
+      flag && el("em", {}, flag)));
   };
-  return el("section", { "aria-label": "From storage to cooling" }, el("ol.chain", {}, links.map(draw)), note);
+  const assumed = sized && el("small.assumed", {}, "The store, the loader and the room are assumed here, and add nothing to the figures above. ",
+    sized.plan && el("button.plain", { onclick: () => actions.follow() }, "Plan it with them"));
+  fill(byId("chain"), el("section", { "aria-label": "From storage to cooling" }, el("ol.chain", {}, links.map(draw)), note, assumed));
+}
+
+function appliedNote({ text, inputs }) {
+  const input = ([label, was, now]) => el("li", {}, `${label} `, was && el("s", {}, was), was && " ", el("b", {}, now || "unset"));
+  return el("div.applied", { tabindex: -1 },
+    el("div", {}, el("b", {}, "Applied. "), text, el("ul", {}, inputs.map(input))),
+    el("button", { onclick: () => history.back() }, "Undo"));
 }
 
 function remedies(offered, apply) {
@@ -57,25 +83,29 @@ function details(view) {
     warnings.length > 0 && fold(`Warnings (${warnings.length})`, bullets(warnings), true));
 }
 
-export function drawAnswer(view, before, applied, actions) {
-  fill(byId("verdict"), el(`h1.${view.feasible ? "" : "infeasible"}`, {}, view.verdict), view.tiles.length > 0 && tiles(view, before, actions));
+export function drawAnswer(view, applied, actions) {
+  const alert = (text) => {
+    const change = view.remedies.find((each) => each.text === text)?.change;
+    return el("li", {}, text, " ", change && el("button.plain", { onclick: () => actions.apply(change, text) }, "Apply"));
+  };
   fill(byId("answer"),
-    applied && el("p.applied", {}, el("span", {}, el("b", {}, "Applied. "), applied), el("button", { onclick: () => history.back() }, "Undo")),
-    view.chain.length > 0 && chain(view.chain),
-    view.alerts.length > 0 && el("aside.alerts", {}, bullets(view.alerts.slice(0, MOST_ALERTS))),
-    el("div.actions", {},
-      el("button", { onclick: actions.pin }, "Pin to compare"),
-      el("button", { onclick: () => actions.explain(null) }, "Assumptions"),
-      view.plan && el("button", { onclick: () => actions.follow(view.plan) }, "Follow it from storage to cooling")),
-    el("div.charts", { id: "charts" }, view.plots.map((each) => plot(each, actions.apply)), view.bars.map((each) => barChart(each, actions.apply))),
+    applied && appliedNote(applied),
+    view.alerts.length > 0 && el("ul.alerts", {}, view.alerts.slice(0, MOST_ALERTS).map(alert)),
+    el("div.charts", { id: "charts" }, view.plots.map((each) => plot(each, actions)), view.bars.map((each) => barChart(each, actions))),
     view.remedies.length > 0 && remedies(view.remedies, actions.apply),
     keep(view, actions),
     details(view));
+  // What was chosen is gone, so the keyboard goes on from here.
+  if (document.activeElement === document.body) byId("answer").querySelector(".applied")?.focus({ preventScroll: true });
 }
 
-export const addPlots = (plots, actions) => byId("charts").append(...plots.map((each) => plot(each, actions.apply)));
+export function addPlots(plots, actions) {
+  const firstBars = byId("charts").querySelector(".of-bars");
+  for (const each of plots) byId("charts").insertBefore(plot(each, actions), firstBars);
+}
 
 export function clearAnswer(...invitation) {
   fill(byId("verdict"));
+  fill(byId("chain"));
   fill(byId("answer"), invitation);
 }

@@ -6,11 +6,12 @@ import { Refusal, events } from "./server.js";
 
 let running = null;
 
-// Any state but "current" and "drawing" dims the answer, and takes it out of reach.
+// Whatever answers an older question is dimmed and out of reach. While "settling", the verdict alone is new.
 function setState(state, ...status) {
   const stale = !["current", "drawing", "waiting"].includes(state);
   byId("work").dataset.state = state;
-  byId("answer").inert = byId("verdict").inert = stale;
+  byId("answer").inert = byId("chain").inert = byId("verdict").inert = stale;
+  byId("assumptions").disabled = byId("pin").disabled = stale || state === "waiting";
   fill(byId("status"), status);
 }
 
@@ -36,7 +37,7 @@ export function stop(state = "working") {
   if (state === "waiting") showProblems([]);
 }
 
-export async function ask(question, { onView, onPlots, again }) {
+export async function ask(question, { on, again }) {
   running?.abort();
   const { signal } = (running = new AbortController());
   showProgress("working", again);
@@ -44,17 +45,21 @@ export async function ask(question, { onView, onPlots, again }) {
     for await (const event of events(question, signal)) {
       if (event.problems) throw new Refusal(event.problems);
       if (event.progress) advance(event.progress);
-      if (event.plots) onPlots(event.plots);
-      if (event.view) {
+      if (event.headline || event.view) {
         showProblems([]);
-        onView(event.view);
-        showProgress("drawing", again);
+        showProgress(event.view ? "drawing" : "settling", again);
       }
+      for (const [part, content] of Object.entries(event)) on[part]?.(content);
     }
     if (byId("work").dataset.state !== "drawing") throw new TypeError("The answer was cut off.");
     setState("current");
+    on.end();
   } catch (error) {
     if (signal.aborted) return;
+    if (byId("work").dataset.state === "drawing") {
+      on.end();
+      return setState("current", el("span", {}, `Some charts are missing: ${error.message}`));
+    }
     if (error instanceof Refusal) return setState("refused", el("div", {}, showProblems(error.problems).map((text) => el("p", {}, text))));
     setState("refused", el("span", {}, `No answer came: ${error.message}`), el("button", { onclick: again }, "Ask again"));
   }

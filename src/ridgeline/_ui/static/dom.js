@@ -37,4 +37,5 @@ export function openDialog(title, ...content) {
   const close = el("button", { onclick: () => dialog.close() }, "Close");
   fill(dialog, el("header", {}, el("h2", { id: "dialog-title" }, title), close), ...content);
   if (!dialog.open) dialog.showModal();
+  dialog.scrollTop = 0;
 }

@@ -40,14 +40,21 @@ export function namedFiles(fields) {
   return parts.filter((part) => part.startsWith("@")).map((part) => part.slice(1));
 }
 
+export const missingFiles = (text = "") => namedFiles([text]).filter((name) => !held.has(name));
+
 export function filesOf(fields) {
   return Object.fromEntries(namedFiles(fields).filter((name) => held.has(name)).map((name) => [name, held.get(name)]));
 }
 
-// `uses` pairs a label with what to do.
-export function askUse(names, uses) {
-  const choice = ([label, act]) => el("button", { onclick: (event) => { event.target.closest("dialog").close(); act(); } }, label);
-  openDialog(`What is ${names.join(", ")}?`, el("div.uses", {}, uses.map(choice)));
+export function askUse(names, { here, anew }) {
+  const choice = (act, ...label) => el("button", { onclick: (event) => { event.target.closest("dialog").close(); act(); } }, label);
+  openDialog(names.length > 1 ? `What are these ${names.length} files?` : `What is ${names[0]}?`,
+    here.length > 0 && [
+      el("h3", {}, "Use it in this question, as"),
+      el("div.actions", {}, here.map(([label, act]) => choice(act, label))),
+      el("h3", {}, "Or start from it"),
+    ],
+    el("div.uses", {}, anew.map(([kind, purpose, act]) => choice(act, el("b", {}, kind), " ", el("span", {}, purpose)))));
 }
 
 export function acceptDrops(onDrop) {

@@ -4,33 +4,37 @@ import { byId, el, fill } from "./dom.js";
 import { filePicker } from "./files.js";
 import { searchable } from "./search.js";
 
-function control(field, text, actions) {
-  const shared = { id: `field-${field.key}`, name: field.key, "aria-describedby": `help-${field.key} error-${field.key}` };
-  const typed = () => actions.type(field.key, input.value);
+// The input of a field, with its list of names and its button for a file. `onText` hears of each change.
+export function control(field, forms, { id, text, unset = field.unset, onText, onFiles }) {
+  const typed = () => onText(input.value);
   let input;
   if (field.switch || (field.choices.length && !field.many)) {
     const choices = field.switch ? [["true", "on"], ["false", "off"]] : field.choices.map((name) => [name, name]);
     if (text && !choices.some(([value]) => value === text)) choices.push([text, text]);
-    const options = [["", field.unset ? `${field.unset} (default)` : "default"], ...choices];
-    input = el("select", { ...shared, onchange: typed }, options.map(([value, label]) => el("option", { value }, label)));
+    const options = [["", unset || "default"], ...choices];
+    input = el("select", { id, onchange: typed }, options.map(([value, label]) => el("option", { value }, label)));
   } else {
-    const placeholder = field.only_file ? "drop a file" : field.unset;
-    input = el("input", { ...shared, placeholder, spellcheck: "false", autocapitalize: "off", oninput: typed });
+    const placeholder = field.only_file ? "drop a file" : unset;
+    input = el("input", { id, placeholder, spellcheck: "false", autocapitalize: "off", oninput: typed });
   }
   input.value = text;
-  return [input, typed];
+  const entries = field.list ? forms.lists[field.list] : field.many && field.choices.map((name) => [name, ""]);
+  const picker = field.file && filePicker("", `Choose a file for ${field.label}`, field.many, onFiles);
+  return [input, el("div.control", {}, input, picker, entries?.length > 0 && searchable(input, entries, typed))];
 }
 
 function row(field, text, forms, actions) {
-  const [input, typed] = control(field, text, actions);
-  const entries = field.list ? forms.lists[field.list] : field.many && field.choices.map((name) => [name, ""]);
-  const picker = field.file && filePicker("File", `Choose a file for ${field.label}`, field.many, (files) => actions.drop(files, field.key));
+  const { key } = field;
+  const on = { onText: (typed) => actions.type(key, typed), onFiles: (files) => actions.drop(files, key) };
+  const [input, box] = control(field, forms, { id: `field-${key}`, text, ...on });
+  input.name = key;
+  input.setAttribute("aria-describedby", `help-${key} error-${key}`);
   const help = [field.help, field.units && ` Such as ${field.units}.`, field.many && !field.file && !field.commas && " Put a semicolon between several."];
-  return el(`div.field.${field.file || text.length > 18 ? "wide" : ""}`, { "data-key": field.key, "data-takes-file": field.file },
-    el("label", { for: input.id, title: field.help }, field.label),
-    el("div.control", {}, input, picker, entries?.length > 0 && searchable(input, entries, typed)),
-    el("p.error", { id: `error-${field.key}` }),
-    el("p.help", { id: `help-${field.key}` }, help));
+  return el(`div.field.${text.length > 21 ? "wide" : ""}`, { "data-key": key, "data-takes-file": field.file },
+    el("label", { for: input.id }, field.label),
+    box,
+    el("p.error", { id: `error-${key}` }),
+    el("p.help", { id: `help-${key}` }, help));
 }
 
 // A pasted link or a dropped workload may hold a key that no table has. It gets a field, so that it can be cleared.
@@ -38,7 +42,7 @@ const strayField = (key) => ({ key, label: key, table: "", group: "", help: "", 
 
 export function fieldsOf(question, forms) {
   const keys = Object.keys(question.fields);
-  const used = (job) => keys.some((key) => key.startsWith(`${job}.`));
+  const used = (job) => keys.some((key) => key.startsWith(`${job}.`) || (key === "config" && job === forms.job_of_config));
   const others = forms.jobs.some(used) ? forms.jobs.filter((job) => !used(job)) : [];
   const unused = [...others, ...forms.jobs.filter(used).flatMap((job) => forms.foreign[job])];
   const known = forms.fields[question.command].filter((field) => !unused.includes(field.table) && !unused.includes(field.key));
@@ -62,9 +66,10 @@ function moreOptions(fields, draw) {
 
 export function drawForm(question, forms, actions) {
   const first = forms.first[question.command];
-  const place = (field) => (first.includes(field.key) ? first.indexOf(field.key) : first.length);
+  const configured = "config" in question.fields;
+  const place = (field) => (configured && field.key === "config" ? -1 : first.includes(field.key) ? first.indexOf(field.key) : first.length);
   const leads = (field) => first.includes(field.key) || (field.key in question.fields && field.table !== "proposal");
-  const draw = (field) => row(field, question.fields[field.key] ?? "", forms, actions);
+  const draw = (field) => row(configured && field.unset ? { ...field, unset: "the config's, if it says" } : field, question.fields[field.key] ?? "", forms, actions);
   const fields = fieldsOf(question, forms);
   const rest = fields.filter((field) => !leads(field));
   fill(byId("form"),

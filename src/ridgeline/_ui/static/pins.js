@@ -15,13 +15,14 @@ function write(pins) {
 
 export function countPins() {
   const count = read().length;
-  fill(byId("compare"), `Compare ${count} pinned`).hidden = !count;
+  fill(byId("compare"), el("span", {}, "Compare "), `${count} pinned`).hidden = !count;
 }
 
-export function pin(question, { verdict, tiles }) {
+export function pin(question, { verdict, tiles }, labelOf) {
   const others = read().filter((each) => addressOf(each.question) !== addressOf(question));
   if (others.length >= MOST) return notify("Four scenarios are pinned. Remove one under Compare.");
-  write([...others, { question, verdict, tiles }]);
+  const labels = Object.fromEntries(Object.keys(question.fields).map((key) => [key, labelOf(key)]));
+  write([...others, { question, verdict, tiles, labels }]);
   notify(`Pinned as scenario ${others.length + 1}. Change an input and pin again to compare.`);
 }
 
@@ -36,14 +37,16 @@ export function comparePins() {
   });
   const differing = unique(pins.flatMap(({ question }) => Object.keys(question.fields)))
     .filter((key) => unique(pins.map(({ question }) => question.fields[key])).length > 1);
+  const labelOf = (key) => pins.map(({ labels }) => labels?.[key]).find(Boolean) ?? key;
   const remove = (gone) => {
     write(pins.filter((each) => each !== gone));
     comparePins();
   };
   openDialog("Side by side", el("div.scroll", {}, el("table.pins", {},
-    row("Verdict", ({ verdict }) => verdict),
+    el("tr", {}, el("td"), pins.map((_, index) => el("th", { scope: "col" }, el("h3", {}, `Scenario ${index + 1}`)))),
+    differing.map((key) => row(labelOf(key), ({ question }) => el("code", {}, question.fields[key] ?? "-"))),
     unique(pins.flatMap(({ tiles }) => tiles.map((tile) => tile.label))).map(figure),
-    differing.map((key) => row(el("code", {}, key), ({ question }) => question.fields[key] ?? "-")),
+    row("Verdict", ({ verdict }) => verdict),
     row("", (each) => [
       el("a", { href: addressOf(each.question), onclick: () => byId("dialog").close() }, "Open"),
       el("button.quiet", { onclick: () => remove(each) }, "Remove"),

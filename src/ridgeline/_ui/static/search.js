@@ -53,8 +53,10 @@ export function searchable(input, entries, onChoose) {
       if (!matches.length) matches = entries;
       active = (Math.max(active, step > 0 ? -1 : 0) + step + matches.length) % matches.length;
       draw();
-    } else if (event.key === "Enter" && active >= 0) choose(matches[active][0]);
-    else if (event.key === "Enter" || event.key === "Escape") show([]);
+    } else if (event.key === "Enter" && active >= 0) {
+      event.preventDefault();
+      choose(matches[active][0]);
+    } else if (event.key === "Enter" || event.key === "Escape") show([]);
   });
   return list;
 }

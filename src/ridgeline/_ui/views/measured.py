@@ -5,19 +5,31 @@ from ridgeline._api.diagnose import DiagnoseResult
 from ridgeline._base import show
 from ridgeline._cluster.remedies import QueueRemedy
 from ridgeline._report.cluster import words
-from ridgeline._ui.views.parts import AnswerView, KeyFigure, OfferedChange, Plot, PlotPoint, axis, change, time_chart
+from ridgeline._ui.question import PageQuestion
+from ridgeline._ui.views import premises
+from ridgeline._ui.views.parts import (
+    AnswerView,
+    KeyFigure,
+    OfferedChange,
+    Plot,
+    PlotPoint,
+    Premise,
+    axis,
+    change,
+    time_chart,
+)
 
 _MOST_REMEDIES = 5
 
 
-def diagnose_view(result: DiagnoseResult) -> AnswerView:
+def diagnose_view(result: DiagnoseResult, _: PageQuestion) -> AnswerView:
     tiles = [KeyFigure("Findings", f"{len(result.findings)}")]
     if result.verdict_share:
         tiles.append(KeyFigure("Share of the time", show.percent(result.verdict_share), str(result.verdict)))
     if result.max_speedup:
         tiles.append(KeyFigure("A fix buys at most", f"{show.number(result.max_speedup)}x"))
     bars = [time_chart("Where the traced time goes", result.traced.shares, show.percent)] if result.traced else []
-    remedies = [OfferedChange(each.advice, None) for each in result.findings if each.advice]
+    remedies = [OfferedChange(f"{each.message} {each.advice}", None) for each in result.findings if each.advice]
     return AnswerView(tiles=tiles, bars=bars, remedies=remedies)
 
 
@@ -34,13 +46,14 @@ def _queue_remedy(remedy: QueueRemedy) -> OfferedChange:
     return OfferedChange(text, None if remedy.asked else change(settings))
 
 
-def cluster_view(result: ClusterResult) -> AnswerView:
-    tiles = [
-        KeyFigure("Jobs", show.count(result.jobs), "made up, as an example" if result.synthetic else ""),
-        KeyFigure("Accelerator hours", show.count(result.accelerator_hours)),
-        KeyFigure("Mean wait", show.duration(result.wait_s.mean), f"p90 {show.duration(result.wait_s.p90)}"),
-        KeyFigure("Utilization", show.percent(result.utilization)),
+def cluster_view(result: ClusterResult, question: PageQuestion) -> AnswerView:
+    figures = [
+        ("Jobs", result.jobs, show.count, "made up, as an example" if result.synthetic else ""),
+        ("Accelerator hours", result.accelerator_hours, show.count, ""),
+        ("Mean wait", result.wait_s.mean, show.duration, f"p90 {show.duration(result.wait_s.p90)}"),
+        ("Utilization", result.utilization, show.percent, ""),
     ]
+    tiles = [KeyFigure(label, shown(value), note) for label, value, shown, note in figures if value is not None]
     points = [
         PlotPoint(
             each.nodes,
@@ -48,7 +61,7 @@ def cluster_view(result: ClusterResult) -> AnswerView:
             f"{show.plural(each.nodes, 'node')}: a mean wait of {show.duration(each.mean_wait_s)}",
             "" if each.added_nodes else "today",
             "" if each.added_nodes else "chosen",
-            {"add_nodes": str(each.added_nodes)} if each.added_nodes > 0 else None,
+            {"add_nodes": str(each.added_nodes)} if each.added_nodes else None,
         )
         for each in result.size_curve
     ]
@@ -56,8 +69,10 @@ def cluster_view(result: ClusterResult) -> AnswerView:
     if len(points) > 1:
         x = axis("Nodes", [each.x for each in points], show.count, zero=False)
         y = axis("Mean wait", [each.y for each in points], show.duration)
-        plots.append(Plot("Wait against size", x, y, points, "Choose a point to price those nodes.", joined=True))
+        plots.append(Plot("Wait against size", x, y, points, "Choose a point to price those nodes.", points))
     causes = result.wait_causes_s or {}
     bars = [time_chart("Why jobs waited", causes, show.duration)]
     remedies = [_queue_remedy(each) for each in result.remedies[:_MOST_REMEDIES]]
-    return AnswerView(tiles=tiles, bars=bars, plots=plots, remedies=remedies)
+    own = Premise("Your own prices and room", "", "the [cost] and [site] tables of a workload file", "site", "cost")
+    assumptions = premises.of_command(question, result.assumed, (), [own] if result.costs else [])
+    return AnswerView(tiles=tiles, bars=bars, plots=plots, remedies=remedies, assumptions=assumptions)
