@@ -66,7 +66,7 @@ class _Finder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
 
 
 def replace_packages(packages):
-    if not any(isinstance(finder, _Finder) for finder in sys.meta_path):
+    if not any(isinstance(finder, _Finder) and finder.packages == packages for finder in sys.meta_path):
         sys.meta_path.insert(0, _Finder(packages))
 
 

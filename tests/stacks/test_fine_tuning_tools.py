@@ -4,6 +4,7 @@ import importlib.util
 import inspect
 import re
 import runpy
+import sys
 from importlib import import_module
 from pathlib import Path
 
@@ -84,7 +85,8 @@ def test_torchtune(written, monkeypatch):
     from omegaconf import OmegaConf
 
     absent = {"torchao", "torchdata", "kagglehub", "sentencepiece", "tiktoken", "blobfile", "torchvision"}
-    monkeypatch.setattr(stand_ins, "ABSENT", (*stand_ins.ABSENT, *absent))
+    monkeypatch.setattr(sys, "meta_path", [*sys.meta_path])
+    stand_ins.replace_packages(absent)
     recipes = Path(importlib.util.find_spec("recipes").origin).parent
     for _, keys, launch in written("torchtune"):
         recipe = re.search(r"\w+_(distributed|single_device)", launch.command)[0]
