@@ -3,7 +3,7 @@
 import pytest
 from plan.plan_files import PRETRAINING, planned
 
-from ridgeline import network
+from ridgeline import network, plan
 from ridgeline._api.assumed import assumed_values
 from ridgeline._spec.catalog import find_node
 from ridgeline._spec.prices import choose_prices
@@ -43,3 +43,12 @@ def test_a_plan_turns_on_prices_where_the_other_commands_do(tmp_path):
     turn = result.decision.price_turn
     assert (turn.winner, turn.rival) == (first.accelerator, second.accelerator)
     assert turn.winner_above_usd == pytest.approx(result.cost.rent_usd_per_hour * second.total_usd / first.total_usd)
+
+
+def test_a_purchase_that_no_rent_was_compared_with_says_so_first(tmp_path):
+    (prices := tmp_path / "quotes.csv").write_text("accelerator,usd_per_hour\nl4,0.8\n")
+    asked = {"example": "lora-finetune", "on": "h100", "prices": prices}
+    answer = plan(**asked, set={"cost.already_owned": False})
+    assert answer.decision.rent_unknown and str(answer).startswith("No rent is known for h100-sxm")
+    assert plan(**asked, set={"cost.already_owned": False, "cost.on_demand": 3}).decision.action == "rent"
+    assert not plan(**asked, set={"cost.already_owned": False, "cost.pay": "owned"}).decision.rent_unknown

@@ -80,6 +80,7 @@ def decide(choices: list[Choice], offers: list[Offer], sized_by: SizedBy, goal: 
         slow_end_usd = commit_usd * run.job.wall_range_s[1] / run.wall_s
     at_site = choices[0].placed[0][1].facility
     delivery_s = money.ownership.delivery_s if money.ownership and action == "buy" else None
+    commits_unasked = action in ("buy", "reserve") and not (tables.cost.pay or facility.standalone)
     return Decision(
         action=action,
         goal=goal,
@@ -96,5 +97,6 @@ def decide(choices: list[Choice], offers: list[Offer], sized_by: SizedBy, goal: 
         site_refusal=(at_site.power.refusal or at_site.cooling.refusal) if money.rents else None,
         skipped_wait_s=tables.site.wait if money.rents else None,
         uncounted_delivery_s=delivery_s or None if tables.cost.delivery is None else None,
+        rent_unknown=commits_unasked and money.rent_usd_per_hour is None,
         has_pace=sized_by != "goal" or goal != "cheapest",
     )

@@ -144,6 +144,7 @@ class Decision:
     site_refusal: str | None  # why a plan that rents could not stand at the file's site
     skipped_wait_s: float | None  # for the file's site, which a plan that rents does not need
     uncounted_delivery_s: float | None  # the usual wait for a purchase, which the file does not give
+    rent_unknown: bool  # it commits, unasked, with no on-demand price to compare
     has_pace: bool  # a deadline, a count or a goal says how fast it must be
 
 

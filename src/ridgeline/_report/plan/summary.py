@@ -43,7 +43,10 @@ def verdict(plan: Plan) -> str:
     proviso = f", and {show.plural(questions, 'question is', 'questions are')} open" if questions else ""
     if taken := plan.decision.room_accelerators:
         return f"{_room_verdict(plan, taken, job)}{proviso}."
-    return f"{ask(plan)}: {report.outcome()}; {report.limit()} limits it{proviso}.{_but(plan)}"
+    unknown = ""
+    if plan.decision.rent_unknown:
+        unknown = f"No rent is known for {run.cluster.accelerator.key}, so renting was not compared (cost.on_demand). "
+    return f"{unknown}{ask(plan)}: {report.outcome()}; {report.limit()} limits it{proviso}.{_but(plan)}"
 
 
 def _hardware(run: Run) -> str:
