@@ -20,7 +20,7 @@ from ridgeline._diagnose import gather
 
 read_file, seen = gather.read_file, []
 
-def read_or_die(path):
+def read_or_die(path, name):
     seen.append(path)
     if len(seen) == 2:
         os.kill(os.getpid(), signal.SIGKILL)

@@ -63,7 +63,7 @@ def test_fractions_and_a_base_time_written_last(tmp_path):
     trace = Trace(origin=4_000_000_000_000, baseTimeNanoseconds=1_700_000_000 * 10**9).kernel(0.125, 0.003)
     path = trace.kernel(0.5, 0.004).save(tmp_path / "t.json", metadata_last=True)
     assert diagnose(path).devices[0].compute_s == pytest.approx(7e-9)
-    assert read_trace(path).origin_s == pytest.approx(1_704_000_000, abs=1e-3)
+    assert read_trace(path, "trace").origin_s == pytest.approx(1_704_000_000, abs=1e-3)
 
 
 def test_a_trace_may_start_at_zero(tmp_path):

@@ -22,11 +22,11 @@ from ridgeline._diagnose import gather
 
 real = gather.read_file
 
-def stall(path):
+def stall(path, name):
     os.write(1, f"{os.getpid()}{os.linesep}".encode())  # in one write, so that two workers never mix their lines
     time.sleep(60)
 
-def die(path):
+def die(path, name):
     if path.name == "2.json" and not (spared := path.with_name(".spared")).exists():
         spared.touch()
         os.kill(os.getpid(), signal.SIGKILL)

@@ -7,6 +7,7 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ridgeline._api.assumed import AssumedValue, assumed_values
 from ridgeline._api.result import Result
 from ridgeline._base.errors import InputError, Problem
 from ridgeline._base.options import check
@@ -103,6 +104,7 @@ class DiagnoseResult(Result):
     before: Change | None
     workload: Gap | None
     assumptions: list[str]
+    assumed: list[AssumedValue]
 
 
 def _device(profile: Profile) -> DeviceTimes:
@@ -226,11 +228,12 @@ def diagnose(
         gap, plan_warnings = _beside_the_plan(job, planned)
         warnings += plan_warnings
     kernels = [total for total in job.totals if total.kind != "copy"] if job else []
-    assumed = assumptions(run, gap) + (recording_assumptions(run.watched.job) if run.watched else [])
+    assumed = [*assumptions(run, gap), *(recording_assumptions(run.watched.job) if run.watched else ())]
+    sentences = list(map(str, assumed))
     if calibration is not None:
         from ridgeline._cost.calibration import calibration_notes, load_constants
 
-        assumed += calibration_notes(load_constants(Path(calibration)))
+        sentences += calibration_notes(load_constants(Path(calibration)))
     late = [one.profile.rank for one in run.stragglers]
     late += [one.rank for one in run.watched.job.stragglers] if run.watched else []
     result = DiagnoseResult(
@@ -256,10 +259,11 @@ def diagnose(
         watched=run.watched.job if run.watched else None,
         before=change,
         workload=gap,
-        assumptions=assumed,
+        assumptions=sentences,
+        assumed=assumed_values(assumed),
         warnings=warnings,
         _table="devices" if run.profiles else "evidence",
-        _describe=functools.partial(describe, run, change, gap, assumed),
+        _describe=functools.partial(describe, run, change, gap, sentences),
     )
     if report is not None:
         from ridgeline._report.diagnose.page import write_diagnosis

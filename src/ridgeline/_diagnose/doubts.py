@@ -11,6 +11,7 @@ from ridgeline._diagnose.verdict import Diagnosis
 from ridgeline._evidence.telemetry.evidence import details
 from ridgeline._evidence.telemetry.gpu.log import GpuLog
 from ridgeline._evidence.telemetry.nccl_tests import CollectiveLog
+from ridgeline._spec.assumption import Assumption
 from ridgeline._spec.catalog_entries import find_key, in_catalog
 
 _MODEL = re.compile(r"\b[A-Z]{0,2}\d+")  # V100, H200, 4090: tools shorten and decorate the rest of a name
@@ -63,25 +64,29 @@ def differences_from_plan(job: TracedJob, accelerator: str, accelerators: int) -
     return found
 
 
-def assumptions(run: Diagnosis, gap: Gap | None) -> list[str]:
-    if run.job is None:
-        return []
-    items = ["A bound assumes that the time vanishes and nothing else grows. The next limit usually comes sooner."]
-    if run.job.on_cpu:
-        items.append("The traces list no accelerator, so the job is taken to run on the CPU.")
+def assumptions(run: Diagnosis, gap: Gap | None) -> Iterator[Assumption]:
+    if (job := run.job) is None:
+        return
+    yield Assumption(
+        "A bound assumes that the time vanishes and nothing else grows. The next limit usually comes sooner."
+    )
+    if job.on_cpu:
+        yield Assumption("The traces list no accelerator, so the job is taken to run on the CPU.")
     else:
-        items.append(
+        yield Assumption(
             "A trace holds no counters. A matrix product is bound by memory if its shapes, its thin tile or a small "
             "decoding batch say so; every other kernel's kind comes from its name."
         )
-    if len(run.job.profiles) < max(profile.world_size or 0 for profile in run.job.profiles):
-        items.append("Not every rank was recorded. A fix that also ends waits for the others can pass its bound.")
-    if run.job.loader_share is None and not run.job.on_cpu:
-        items.append("No DataLoader call was recorded, so any wait for data counts under the host.")
+    if (recorded := len(job.profiles)) < (ranks := max(profile.world_size or 0 for profile in job.profiles)):
+        yield Assumption(
+            "Not every rank was recorded. A fix that also ends waits for the others can pass its bound.",
+            figures={"recorded_ranks": recorded, "ranks": ranks},
+        )
+    if job.loader_share is None and not job.on_cpu:
+        yield Assumption("No DataLoader call was recorded, so any wait for data counts under the host.")
     if run.evidence:
-        items.append("The traces and the other files come from the same job, under the same conditions.")
+        yield Assumption("The traces and the other files come from the same job, under the same conditions.")
     if gap and gap.predicted_s:
-        items.append("A profiler step is one optimizer step of the plan, whose bubble counts as communication.")
+        yield Assumption("A profiler step is one optimizer step of the plan, whose bubble counts as communication.")
     elif gap:
-        items.append("The plan's shares are of a replica's busy time, and its memory-bound time counts as compute.")
-    return items
+        yield Assumption("The plan's shares are of a replica's busy time, and its memory-bound time counts as compute.")

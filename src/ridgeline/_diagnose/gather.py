@@ -32,16 +32,17 @@ class FileSummary:
     evidence: Evidence | None = None
 
 
-def summarize(path: Path) -> FileSummary:
+def summarize(path: Path, name: str | None = None) -> FileSummary:
+    name = name or str(path)
     try:
-        content = read_file(path)
+        content = read_file(path, name)
         if isinstance(content, Evidence):
             return FileSummary(content.warnings, evidence=content)
-        return FileSummary([f"{path}: {warning}" for warning in content.warnings], profiles_of(str(path), content))
+        return FileSummary([f"{name}: {warning}" for warning in content.warnings], profiles_of(name, content))
     except InputError as error:
         return FileSummary([str(error)])
     except MemoryError:
-        return FileSummary([f"{path}: does not fit in this machine's memory. Record fewer steps."])
+        return FileSummary([f"{name}: does not fit in this machine's memory. Record fewer steps."])
 
 
 def _stored_bytes(path: Path) -> int:
@@ -134,15 +135,6 @@ def summarize_all(files: Sequence[Path], scheduler: str | None = None) -> list[F
     return [summaries[index] for index in range(len(files))]
 
 
-def _renamed(summary: FileSummary, copy: Path, name: str) -> FileSummary:
-    return replace(
-        summary,
-        warnings=[warning.replace(str(copy), name) for warning in summary.warnings],
-        profiles=[replace(profile, file=name) for profile in summary.profiles],
-        evidence=summary.evidence and replace(summary.evidence, file=name),
-    )
-
-
 def summarize_pipes(pipes: Sequence[Path]) -> list[FileSummary]:
     with copies_of(pipes) as names:
-        return [_renamed(summarize(copy), copy, name) for copy, name in names.items()]
+        return [summarize(copy, name) for copy, name in names.items()]

@@ -56,21 +56,22 @@ def find_files(
     return list(files.values()), warnings
 
 
-def read_file(path: Path) -> Recording | Evidence:
-    """Raises InputError, naming the file, if nothing in it can be used."""
+def read_file(path: Path, name: str | None = None) -> Recording | Evidence:
+    """Raises InputError, naming the file, if nothing in it can be used. `name` is for a copy of a pipe."""
+    name = name or str(path)
     try:
         if path.exists() and not path.is_file():
-            raise InputError(f"{path}: not a regular file. Save the output to a file first.")
+            raise InputError(f"{name}: not a regular file. Save the output to a file first.")
         with path.open("rb") as file:
             head = file.read(512)
         if not head:
-            raise InputError(f"{path}: empty.")
+            raise InputError(f"{name}: empty.")
         for offset, mark, advice in _OTHER_FORMATS:
             if head.startswith(mark, offset):
-                raise InputError(f"{path}: {advice}")
-        content = read_pickle(path) if is_pickle(head) else read_trace(path) or read_telemetry(path)
+                raise InputError(f"{name}: {advice}")
+        content = read_pickle(path, name) if is_pickle(head) else read_trace(path, name) or read_telemetry(path, name)
     except OSError as error:
-        raise InputError(f"{path}: cannot be read: {error.strerror or error}.") from None
+        raise InputError(f"{name}: cannot be read: {error.strerror or error}.") from None
     if content is None:
-        raise InputError(f"{path}: not a trace, monitor output, benchmark result or log that Ridgeline reads.")
+        raise InputError(f"{name}: not a trace, monitor output, benchmark result or log that Ridgeline reads.")
     return content

@@ -17,6 +17,7 @@ from ridgeline._evidence.telemetry.evidence import Evidence, details
 from ridgeline._evidence.telemetry.job_log.faults import LoggedFault
 from ridgeline._evidence.telemetry.job_log.log import JobLog
 from ridgeline._evidence.watched.recording import WatchRecording
+from ridgeline._spec.assumption import Assumption
 
 _SURVIVABLE = ("exception", "traceback", "last-words", "stopped")
 _ENOUGH_S = 2.0  # some eighty samples
@@ -149,10 +150,12 @@ def recording_doubts(job: WatchedJob) -> Iterator[str]:
         yield f"No trace was kept, since {show.listing(sorted(causes))}."
 
 
-def recording_assumptions(job: WatchedJob) -> list[str]:
-    if not job.shares:
-        return []
-    items = ["Warm-up, the traced steps, and the time before the first step and after the last are not judged."]
-    if job.on_gpu:
-        items.append("On a GPU, the recording's compute is the time in PyTorch or waiting for the GPU, busy or not.")
-    return items
+def recording_assumptions(job: WatchedJob) -> Iterator[Assumption]:
+    if job.shares:
+        yield Assumption(
+            "Warm-up, the traced steps, and the time before the first step and after the last are not judged."
+        )
+    if job.shares and job.on_gpu:
+        yield Assumption(
+            "On a GPU, the recording's compute is the time in PyTorch or waiting for the GPU, busy or not."
+        )

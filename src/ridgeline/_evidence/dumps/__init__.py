@@ -17,16 +17,16 @@ def is_pickle(head: bytes) -> bool:
     return head[:2] in (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
 
 
-def read_pickle(path: Path) -> Evidence:
+def read_pickle(path: Path, name: str) -> Evidence:
     with path.open("rb") as file:
         start = file.read(_START_BYTES)
-    content = load_plain(path) if any(key in start for key in _FIRST_KEYS) else None
-    source = Source(str(path), "")
+    content = load_plain(path, name) if any(key in start for key in _FIRST_KEYS) else None
+    source = Source(name, "")
     detail: Detail
     if isinstance(content, dict) and "segments" in content:
         kind, detail = "memory-snapshot", read_snapshot(source, content)
     elif isinstance(content, dict) and "version" in content and content.keys() & {"entries", "pg_config"}:
         kind, detail = flight_recorder.FORMAT.kind, flight_recorder.read_dump(source, content)
     else:
-        raise InputError(f"{path}: a pickle, but neither a flight-recorder dump nor a memory snapshot.")
+        raise InputError(f"{name}: a pickle, but neither a flight-recorder dump nor a memory snapshot.")
     return Evidence(source.name, kind, detail.facts(), tuple(source.warnings), detail)

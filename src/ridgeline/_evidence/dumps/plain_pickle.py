@@ -44,15 +44,15 @@ class _PlainUnpickler(pickle._Unpickler):
     dispatch = _instructions()
 
 
-def load_plain(path: Path) -> object:
+def load_plain(path: Path, name: str) -> object:
     if path.stat().st_size > limits.DUMP_BYTES:
-        raise InputError(f"{path}: larger than {show.binary_size(limits.DUMP_BYTES)}, the limit for a dump.")
+        raise InputError(f"{name}: larger than {show.binary_size(limits.DUMP_BYTES)}, the limit for a dump.")
     try:
         return _PlainUnpickler(io.BytesIO(path.read_bytes())).load()
     except _NotPlainError as error:
         raise InputError(
-            f"{path}: a pickle that holds more than plain data (its instruction {error}), which PyTorch's dumps never "
+            f"{name}: a pickle that holds more than plain data (its instruction {error}), which PyTorch's dumps never "
             "do. Nothing in it was run."
         ) from None
     except (*_DAMAGE, OverflowError):
-        raise InputError(f"{path}: a pickle that is cut off or damaged.") from None
+        raise InputError(f"{name}: a pickle that is cut off or damaged.") from None

@@ -63,7 +63,7 @@ class _Service:
             self._recent.append(self._page())
         except InputError as error:
             self.problem = error
-            return gap_line(time.time(), error.problems[0].cause.removeprefix(f"{self.target.name} "))
+            return gap_line(time.time(), error.problems[0].cause)
         self.problem = None
         return self._recent[-1]
 

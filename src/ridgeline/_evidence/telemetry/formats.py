@@ -30,9 +30,9 @@ def all_formats() -> list[Format]:
     return sorted(declared, key=lambda entry: entry.role)
 
 
-def read_telemetry(path: Path) -> Evidence | None:
+def read_telemetry(path: Path, name: str | None = None) -> Evidence | None:
     """None if the file is in no known format, and no log. InputError if it is in one, and holds nothing usable."""
-    source = load(path, _LOG_START_BYTES)
+    source = load(path, name or str(path), _LOG_START_BYTES)
     if source is None or '"traceEvents"' in source.text[:_START_CHARACTERS]:
         return None
     scanned = scan(path, job_marks())
@@ -66,7 +66,7 @@ def _enough_of(source: Source, path: Path, scanned: Scan) -> Source:
         return source
     formats = [entry for entry in _recognise(source.text) or _labelled_monitor(source) if entry.role is not Role.ASIDE]
     if formats and scanned.size_bytes <= limits.TELEMETRY_FILE_BYTES:
-        return load(path, limits.TELEMETRY_FILE_BYTES) or source
+        return load(path, source.name, limits.TELEMETRY_FILE_BYTES) or source
     if formats:
         too_large = f"larger than {limits.TELEMETRY_FILE_BYTES // MIB} MiB once expanded, the limit for telemetry"
         if not all(entry.in_logs for entry in formats):

@@ -101,7 +101,7 @@ def without_colours(text: str) -> str:
     return _COLOUR.sub("", text).replace("\u00a0", " ")
 
 
-def load(path: Path, limit_bytes: int) -> Source | None:
+def load(path: Path, name: str, limit_bytes: int) -> Source | None:
     """The start of a file, plain or gzipped, without colours. None if it is not text."""
     with path.open("rb") as file:
         pieces, read = ExpandedFile(file, MIB), bytearray()
@@ -115,7 +115,7 @@ def load(path: Path, limit_bytes: int) -> Source | None:
     if b"\0" in content[:4096] and decode(content[:4096]).count("\0") > 16:
         return None
     text = without_colours(decode(content))
-    source = Source(str(path), text, whole=len(content) <= limit_bytes)
+    source = Source(name, text, whole=len(content) <= limit_bytes)
     if source.whole and pieces.damage:
         source.text = text[: text.rfind("\n") + 1]
         source.warn(f"the gzip data is cut off or damaged. Read the first {show.size(len(content))}.")

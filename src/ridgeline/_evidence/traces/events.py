@@ -121,7 +121,7 @@ class EventStream:
                 return True
             if _CHAKRA.search(self._buffer, 0, _LOOKAHEAD_BYTES):
                 raise InputError(
-                    f"{self._chunks.path}: a Chakra execution trace, which lists operators and has no timeline. "
+                    f"{self._chunks.name}: a Chakra execution trace, which lists operators and has no timeline. "
                     "Give the trace that torch.profiler's export_chrome_trace writes."
                 )
             if len(self._buffer) > limits.TRACE_EVENT_BYTES:
@@ -137,7 +137,7 @@ class EventStream:
                 if self._closed:
                     break
                 limit = show.size(limits.TRACE_EVENT_BYTES)
-                raise InputError(f"{self._chunks.path}: one event is larger than {limit}, the limit.")
+                raise InputError(f"{self._chunks.name}: one event is larger than {limit}, the limit.")
         if not self._closed:
             yield self._last_batch()
             yield self._one_at_a_time(final=True)
@@ -186,7 +186,7 @@ class EventStream:
         return None
 
     def _too_deep(self) -> InputError:
-        return InputError(f"{self._chunks.path}: nested too deeply to be a trace.")
+        return InputError(f"{self._chunks.name}: nested too deeply to be a trace.")
 
     def _batch(self) -> list[Event]:
         boundary = _BOUNDARY.search(self._buffer, max(0, len(self._buffer) - _LOOKAHEAD_BYTES))
@@ -229,7 +229,7 @@ class EventStream:
                 end = last.start() + 1  # the malformed event may be the last, with metadata after it
         self._lost += decoded is None
         if self._lost > max(limits.TRACE_MALFORMED_EVENTS, self._read):
-            raise InputError(f"{self._chunks.path}: most of its events are malformed ({self._lost:,} so far).")
+            raise InputError(f"{self._chunks.name}: most of its events are malformed ({self._lost:,} so far).")
         return decoded or [], end
 
     def _length(self, text: bytes, guess: int) -> int | None:

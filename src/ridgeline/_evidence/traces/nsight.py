@@ -216,7 +216,7 @@ def _recording(database: _Database) -> Recording:
     )
 
 
-def read_nsight(path: Path) -> Recording | None:
+def read_nsight(path: Path, name: str) -> Recording | None:
     with path.open("rb") as file:
         if file.read(16) != b"SQLite format 3\0":
             return None
@@ -225,10 +225,10 @@ def read_nsight(path: Path) -> Recording | None:
         with closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro&immutable=1", uri=True)) as connection:
             database = _Database(connection)
             if "StringIds" not in database.tables and not any(_ACTIVITY in name for name in database.tables):
-                raise InputError(f"{path}: a SQLite database, but not an export from Nsight Systems.")
+                raise InputError(f"{name}: a SQLite database, but not an export from Nsight Systems.")
             recording = _recording(database)
     except (sqlite3.Error, UnicodeError) as error:
-        raise InputError(f"{path}: a damaged SQLite database: {error}.") from None
+        raise InputError(f"{name}: a damaged SQLite database: {error}.") from None
     if recording.partial and not recording.timelines:
-        raise InputError(f"{path}: a damaged SQLite database, in which no device event can be read.")
+        raise InputError(f"{name}: a damaged SQLite database, in which no device event can be read.")
     return recording

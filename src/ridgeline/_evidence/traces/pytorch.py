@@ -111,12 +111,12 @@ def _recording(processes: dict[str, Collector], vocabulary: Vocabulary, stream: 
     )
 
 
-def read_pytorch(path: Path) -> Recording | None:
+def read_pytorch(path: Path, name: str) -> Recording | None:
     with path.open("rb") as file:
-        stream = EventStream(Chunks(path, file))
+        stream = EventStream(Chunks(name, file))
         if not stream.open():
             return None
         processes, vocabulary = collect(stream)
     if not processes:
-        raise InputError(" ".join([f"{path}: a profiler trace with no timed event in it.", *stream.warnings()]))
+        raise InputError(" ".join([f"{name}: a profiler trace with no timed event in it.", *stream.warnings()]))
     return _recording(processes, vocabulary, stream)
