@@ -39,6 +39,7 @@ def test_jobs_that_gave_up_are_a_queue(tmp_path, start):
     result = ridgeline.cluster(sacct(tmp_path, quiet() + [gave_up(day) for day in range(6)]), **SIZE)
     assert (result.records.unserved.jobs, result.records.unserved.mean_wait_s) == (6, 2 * DAY)
     assert result.decision == "unknown"
+    assert max(result.timeline.waiting_jobs) == 2
     assert "6 jobs of up to 16 GPUs never started" in result.verdict
 
 

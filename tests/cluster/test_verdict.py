@@ -54,6 +54,13 @@ def test_it_finds_other_ways_to_backfill(tmp_path, reserves):
     assert (result.trust.models[0].model.reserves, round(result.trust.error, 1)) == (reserves, 0)
 
 
+def test_no_order_is_advised_where_the_work_exceeds_the_cluster(tmp_path):
+    result = ridgeline.cluster(sacct(tmp_path, history([(1, 1)] * 2 + [(1, 4), (3, 4)], 4.5 * HOUR)), **SIZE)
+    assert any(each.is_free and each.worthwhile for each in result.remedies)
+    assert result.overload == pytest.approx(300 * 4.5 * 4.5 / (24 * 8 * 24), rel=0.15)
+    assert result.decision in ("buy", "rent")
+
+
 def test_limits_that_the_log_lacks_are_not_blamed(tmp_path):
     jobs = history([(1, 1)] * 8 + [(1, 4)] * 4 + [(5, 4)], 2 * HOUR)
     result = ridgeline.cluster(sacct(tmp_path, jobs, without=["TimelimitRaw"]), **SIZE)

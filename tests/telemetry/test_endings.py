@@ -1,6 +1,7 @@
 """How logs end: dead jobs that seem to go on, live ones that seem dead, and sick ones that state no fault."""
 
 import pytest
+from mock_services import MockVllm
 from pytest import approx
 from telemetry.job_logs import bar, launcher, loop, out_of_memory, raised, timeout
 
@@ -120,3 +121,43 @@ def test_a_bar_that_stops_short_is_not_called_well(tmp_path):
 def test_frameworks_own_lines(read, find, line, waits):
     assert read(loop(line=line)).facts["median_step_s"] == 0.5
     assert set(find(loop(line=line))) == ({"slow-batches"} if waits else set())
+
+
+def scraped(running=lambda at, engine: 9, waiting=0, works=lambda at, engine: True, engines=1, **served):
+    servers, pages = [MockVllm(engine=str(engine)) for engine in range(engines)], []
+    for at in range(0, 400, 10):
+        for engine, server in enumerate(servers):
+            server.running.set(running(at, engine))
+            server.waiting.set(waiting)
+            pages.append(server.serve(5 * works(at, engine), **served).page(at))
+    return "".join(pages)
+
+
+def test_an_engine_that_stalls_alone_for_a_while_or_with_only_a_queue(find):
+    assert alarms(find(scraped(works=lambda at, engine: at < 300 or engine, engines=2))) == {"hang": "critical"}
+    assert alarms(find(scraped(lambda at, _: at < 300, 1, lambda at, _: at < 300))) == {"hang": "critical"}
+    assert "for 2 min; it then went on" in find(scraped(works=lambda at, _: not 100 < at <= 220))["hang"].evidence
+    assert not find(scraped(lambda _, engine: engine, works=lambda _, engine: engine, engines=2))
+
+
+def test_a_slow_first_token_is_an_alarm_until_a_target_allows_it(tmp_path):
+    def codes(text, **targets):
+        (tmp_path / "scrapes").write_text(text)
+        return [finding.code for finding in ridgeline.diagnose(tmp_path / "scrapes", **targets).findings]
+
+    assert codes(scraped(ttft_s=9)) == ["slow-first-token"]
+    assert not codes(scraped(ttft_s=9), ttft="10s") + codes(scraped(ttft_s=9, prompt=100_000))
+
+
+def test_one_gpu_with_a_slow_clock_and_gpus_that_fall_idle(find):
+    def monitored(reading):
+        rows = (f"{gpu}, {reading(at, gpu)}, 600 W\n" for at in range(40) for gpu in range(4))
+        return "index, utilization.gpu [%], clocks.current.sm [MHz], power.draw [W]\n" + "".join(rows)
+
+    slow = find(monitored(lambda _, gpu: f"99 %, {900 if gpu == 2 else 1800} MHz"))["slow-clock"]
+    assert slow.evidence.startswith("GPU 2") and slow.max_speedup == 2
+    assert (
+        "last 15 samples"
+        in find(monitored(lambda at, gpu: f"{99 * (at < 25 or gpu > 0)} %, 1800 MHz"))["idle-gpu"].evidence
+    )
+    assert not find(monitored(lambda _, gpu: f"99 %, {1500 if gpu == 2 else 1800} MHz"))

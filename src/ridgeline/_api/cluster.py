@@ -56,6 +56,7 @@ class ClusterResult(Result):
     replays: list[ReplaySummary]
     remedies: list[QueueRemedy]
     resized_pool: str | None
+    overload: float | None  # the work that comes to that pool over what it can do, if it cannot keep up
     size_curve: list[SizePoint]
     growth: GrowthEffect | None
     costs: list[AcceleratorCost]
@@ -159,6 +160,7 @@ def cluster(
         replays=queue.replays,
         remedies=queue.remedies,
         resized_pool=queue.resized_pool.name if queue.resized_pool else None,
+        overload=queue.overload,
         size_curve=queue.size_curve,
         growth=queue.growth,
         costs=list(pricing.costs.values()),

@@ -15,7 +15,7 @@ from ridgeline._cluster.demand import QueueDemand, build_demand, fits, grown, sh
 from ridgeline._cluster.inference import DailyCapacity, daily_capacity, infer_caps
 from ridgeline._cluster.pools import NodePool, PoolMap
 from ridgeline._cluster.pricing import ClusterPrices, RoomLeft
-from ridgeline._cluster.records import arrivals_s
+from ridgeline._cluster.records import RecordCounts, arrivals_s
 from ridgeline._cluster.remedies import (
     ClusterDecision,
     GrowthEffect,
@@ -36,6 +36,7 @@ from ridgeline._spec.cluster import SCHEDULERS, ClusterFlags
 
 FEWEST_JOBS, SHORTEST_SPAN_S = 100, 2 * DAY_S  # on which a remedy is judged
 _FEWEST_JOBS_TO_COMPARE = 20
+_FULL_WITH_JOBS_LEFT_OVER = 0.9
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,7 +70,7 @@ class InferredCap:
 class QueueStudy:
     replays: list[ReplaySummary] = field(default_factory=list)
     too_large_jobs: int = 0
-    hides_a_queue: bool = False
+    overload: float | None = None  # the work that comes to the busiest pool over what it can do, if it cannot keep up
     inferred_caps: list[InferredCap] = field(default_factory=list)
     wait_causes_s: dict[WaitCause, float] | None = None
     trust: ReplayTrust | None = None
@@ -177,12 +178,20 @@ def _grown(demand: QueueDemand, flags: ClusterFlags) -> QueueDemand:
     return grown(demand, flags.growth, flags.seed) if flags.growth else demand
 
 
+def _load(replayer: Replayer) -> float:
+    demand, place = replayer.demand, replayer.scenery.busiest
+    pool = replayer.scenery.pools[place]
+    rows = demand.scored & (demand.pool == place) & fits(demand.jobs, pool.node_sizes)
+    return float((demand.accelerators * demand.jobs.run_s)[rows].sum() / (pool.accelerators * demand.span_s))
+
+
 def _weigh_remedies(
     study: QueueStudy,
     replayer: Replayer,
     prices: ClusterPrices,
     flags: ClusterFlags,
     teams: Sequence[str],
+    records: RecordCounts,
     search: bool,
 ) -> None:
     trust, scenery = study.trust, replayer.scenery
@@ -199,12 +208,14 @@ def _weigh_remedies(
         trials.append(WhatIf(added_nodes=fitting))
     changes = list(dict.fromkeys([*asked, *trials]))
     trying.run(changes)
-    study.remedies = ranked(
-        [trying.remedy(each, each in asked) for each in changes if each in asked or each.added_nodes >= 0]
-    )
+    if (load := _load(replayer)) >= (_FULL_WITH_JOBS_LEFT_OVER if records.unserved else 1):
+        study.overload = load
+    remedies = [trying.remedy(each, each in asked) for each in changes if each in asked or each.added_nodes >= 0]
+    study.remedies = ranked(remedies, overloaded=bool(study.overload))
     study.size_curve = trying.size_curve()
     study.growth = trying.growth_effect(flags.growth, trust.simulated_wait_s.mean) if flags.growth else None
-    study.decision = decide(trust, study.remedies, study.growth, hides_a_queue=study.hides_a_queue) if search else None
+    hides_a_queue = bool(records.unserved or records.no_waits)
+    study.decision = decide(trust, study.remedies, study.growth, hides_a_queue=hides_a_queue) if search else None
 
 
 def study_queue(
@@ -214,7 +225,7 @@ def study_queue(
     prices: ClusterPrices,
     flags: ClusterFlags,
     quotas: Mapping[int, int],
-    hides_a_queue: bool,
+    records: RecordCounts,
 ) -> QueueStudy:
     """`jobs` are sound, and some have a time of submission. The log is whole from `since_s`."""
     arrival_s = arrivals_s(jobs)
@@ -231,7 +242,6 @@ def study_queue(
             int(((whole.pool == at) & ~fits(whole.jobs, each.node_sizes)).sum())
             for at, each in enumerate(scenery.pools)
         ),
-        hides_a_queue=hides_a_queue,
         inferred_caps=_inferred_caps(scenery),
         resized_pool=pool,
         room=prices.room_left(pool.gpu_type, [(each.gpu_type, each.accelerators) for each in scenery.pools]),
@@ -255,6 +265,6 @@ def study_queue(
         and study.trust.simulated_wait_s.mean is not None
     ):
         _weigh_remedies(
-            study, replayer, prices, flags, sharers(jobs).names, search=not (is_sampled and flags.asks_what_if)
+            study, replayer, prices, flags, sharers(jobs).names, records, search=not (is_sampled and flags.asks_what_if)
         )
     return study

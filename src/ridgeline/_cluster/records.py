@@ -72,11 +72,17 @@ def sound(log: AccountingLog) -> Mask:
     return log.held & (log.run_s >= 0) & ~log.state.among("stale") & ~_far(log)
 
 
-def _unserved(log: AccountingLog, served_waits_s: Array) -> UnservedJobs | None:
-    known = ~_far(log)
+def unserved_spans_s(log: AccountingLog) -> tuple[Array, Array]:
+    """When each job that asked for accelerators and never started was in the queue. The others end at NaN."""
+    known, came_s = ~_far(log), np.fmax(log.submit_s, log.eligible_s)
     last_s = np.nanmax(np.fmax(log.submit_s, log.start_s)[known], initial=-np.inf)
-    waits_s = np.minimum(log.left_queue_s, last_s) - np.fmax(log.submit_s, log.eligible_s)
-    rows = known & (log.accelerators > 0) & (waits_s >= _TELLING_WAIT_S)
+    left_s = np.minimum(log.left_queue_s, last_s)
+    return came_s, np.where(known & (log.accelerators > 0) & (left_s > came_s), left_s, np.nan)
+
+
+def _unserved(log: AccountingLog, served_waits_s: Array) -> UnservedJobs | None:
+    came_s, left_s = unserved_spans_s(log)
+    rows = (waits_s := left_s - came_s) >= _TELLING_WAIT_S
     jobs, total_s = int(rows.sum()), float(waits_s[rows].sum())
     everyone = jobs + len(served_waits_s)
     is_common = jobs >= _UNSERVED_JOBS_SHARE * everyone or total_s >= _TELLING_WAIT_S * everyone

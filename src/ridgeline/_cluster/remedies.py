@@ -294,12 +294,17 @@ class RemedySearch:
         )
 
 
-def ranked(remedies: Sequence[QueueRemedy]) -> list[QueueRemedy]:
-    """Of the worthwhile, the free by their sure saving, then by saving for a dollar or for a node. Then the rest."""
+def ranked(remedies: Sequence[QueueRemedy], *, overloaded: bool) -> list[QueueRemedy]:
+    """Of the worthwhile, the free by their sure saving, then by saving for a dollar or for a node. Then the rest.
 
-    def place(remedy: QueueRemedy) -> tuple[int, float]:
+    In a pool that cannot keep up, an order only chooses who waits for ever, so it comes after what adds GPUs.
+    """
+
+    def place(remedy: QueueRemedy) -> tuple[float, float]:
         if not remedy.worthwhile:
             return 5 if remedy.fits_room is False else 4, remedy.sure_change
+        if remedy.is_free and overloaded and remedy.what_if.policy != "one-pool" and not remedy.what_if.service_nodes:
+            return 3.5, remedy.sure_change
         if remedy.is_free:
             return 0, remedy.sure_change - _SIMPLEST * (remedy.what_if.policy == "backfill")
         if remedy.saved_job_hours_per_usd is not None:

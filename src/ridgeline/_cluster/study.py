@@ -19,7 +19,14 @@ from ridgeline._cluster.levels import LevelCurve
 from ridgeline._cluster.pools import NodePool, Placements, PoolMap, find_pools
 from ridgeline._cluster.pricing import ClusterPrices
 from ridgeline._cluster.queue_study import QueueStudy, study_queue
-from ridgeline._cluster.records import RecordCounts, arrivals_s, count_records, covered_period_s, sound
+from ridgeline._cluster.records import (
+    RecordCounts,
+    arrivals_s,
+    count_records,
+    covered_period_s,
+    sound,
+    unserved_spans_s,
+)
 from ridgeline._cluster.waits import WaitSummary
 from ridgeline._evidence.accounting.commands import SACCT_COMMAND
 from ridgeline._evidence.accounting.log import AccountingLog, Labels
@@ -113,7 +120,9 @@ def _idle_hours(jobs: AccountingLog, pool_map: PoolMap | None, period_s: tuple[f
     return (capacity_s - held_s) / HOUR_S
 
 
-def _timeline(jobs: AccountingLog, period_s: tuple[float, float] | None, queue: QueueStudy) -> UseTimeline | None:
+def _timeline(
+    log: AccountingLog, jobs: AccountingLog, period_s: tuple[float, float] | None, queue: QueueStudy
+) -> UseTimeline | None:
     if period_s is None or period_s[0] == period_s[1] or not len(jobs):
         return None
     edges_s, step_s = np.linspace(*period_s, _TIMELINE_POINTS + 1, retstep=True)
@@ -126,7 +135,9 @@ def _timeline(jobs: AccountingLog, period_s: tuple[float, float] | None, queue: 
     if not np.isnan(jobs.start_s).all():
         held = means(jobs.start_s, jobs.end_s, jobs.accelerators).tolist()
         if not np.isnan(jobs.submit_s).all():
-            waiting = means(arrivals_s(jobs), jobs.start_s, np.ones(len(jobs))).tolist()
+            came_s, left_s = unserved_spans_s(log)
+            came_s, left_s = np.append(came_s, arrivals_s(jobs)), np.append(left_s, jobs.start_s)
+            waiting = means(came_s, left_s, np.ones(len(came_s))).tolist()
     if queue.shown:
         demand, replayed = queue.shown
         before = np.where(edges_s[1:] - step_s / 2 < demand.origin_s, np.nan, 0.0)
@@ -187,9 +198,7 @@ def study_cluster(accounting: Accounting, prices: ClusterPrices, flags: ClusterF
     queue = QueueStudy()
     if pool_map and period_s and not np.isnan(jobs.submit_s).all():
         _check_owners(jobs, flags)
-        queue = study_queue(
-            jobs, pool_map, period_s[0], prices, flags, quotas, bool(records.unserved or records.no_waits)
-        )
+        queue = study_queue(jobs, pool_map, period_s[0], prices, flags, quotas, records)
 
     held = log.take(log.held)
     usd = held.accelerator_s / HOUR_S * types.each(prices.usd_per_hour)
@@ -222,7 +231,7 @@ def study_cluster(accounting: Accounting, prices: ClusterPrices, flags: ClusterF
             time_limits=accounts.limit_use(jobs),
         ),
         queue=queue,
-        timeline=_timeline(jobs, period_s, queue),
+        timeline=_timeline(log, jobs, period_s, queue),
         prices=prices,
         has_log=accounting.logs > 0,
         readings_unmatched=bool(accounting.readings) and sampled is None,

@@ -18,6 +18,7 @@ from ridgeline._diagnose.stragglers import Straggler, find_stragglers
 from ridgeline._diagnose.targets import LatencyTargets, TargetCheck, check_targets, target_findings
 from ridgeline._diagnose.telemetry import telemetry_findings
 from ridgeline._diagnose.telemetry.coverage import Check, checks_made
+from ridgeline._diagnose.telemetry.serving import slow_first_token
 from ridgeline._diagnose.watched.verdict import WatchVerdict, joined_findings, judge_watched, next_steps
 from ridgeline._evidence.telemetry import Evidence
 
@@ -29,7 +30,7 @@ _WORTH_LEADING = 1.5  # a note's bound
 _BUSY = ("compute", "memory")
 _KERNELS = ("compute", "memory", "communication")  # a slow clock also keeps its peers waiting
 _SLOWED_BY: dict[str, tuple[str, ...]] = {  # the time that each fault in the hardware can lengthen
-    **dict.fromkeys(("thermal-throttle", "power-brake", "power-cap", "hardware-slowdown"), _KERNELS),
+    **dict.fromkeys(("thermal-throttle", "power-brake", "power-cap", "hardware-slowdown", "slow-clock"), _KERNELS),
     **dict.fromkeys(("slow-collective", "socket-transport", "missing-nvlink", "distant-nic"), ("communication",)),
     **dict.fromkeys(("no-gpudirect", "slow-node", "slow-path"), ("communication",)),
     **dict.fromkeys(("storage-saturated", "slow-storage"), ("data",)),
@@ -151,6 +152,7 @@ def diagnose(summaries: Sequence[FileSummary], targets: LatencyTargets | None = 
     stragglers, findings = find_stragglers(settled), telemetry_findings(evidence)
     checks = check_targets(evidence, targets) if targets else []
     findings = target_findings(checks) + findings
+    findings += () if targets and targets.ttft_s else slow_first_token(evidence)
     verdict: Verdict = "unknown"
     watched = judge_watched(evidence, _DECIDING_SHARE)
     if watched and watched.category and job and job.on_cpu:  # the whole run says more than a few steps of it

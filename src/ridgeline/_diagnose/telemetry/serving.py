@@ -12,6 +12,7 @@ from ridgeline._evidence.telemetry.values import ratio
 
 _STALLED_S = 60.0
 _LONG_WAIT_S = 5.0
+_LONG_PROMPT_TOKENS = 16_000
 _FULL_CACHE = 0.9
 _NOTICEABLE = 0.01  # of requests
 _OFTEN_MISSED = 0.1  # of scrapes
@@ -29,13 +30,12 @@ def _when(server: ServerMetrics) -> str:
 
 
 def _stalled(where: Location, server: ServerMetrics) -> Case | None:
-    if (server.stalled_s or 0) < _STALLED_S:
-        return None
-    return Case(
-        where,
-        f"requests were running, and no iteration ended in the last {show.duration(server.stalled_s)}",
-        "critical",
-    )
+    held = "an engine held requests, and ended no iteration"
+    if (server.stalled_s or 0) >= _STALLED_S:
+        return Case(where, f"{held} in the last {show.duration(server.stalled_s)}", "critical")
+    if (server.longest_stall_s or 0) >= _STALLED_S:
+        return Case(where, f"{held} for {show.duration(server.longest_stall_s)}; it then went on")
+    return None
 
 
 def _interrupted(where: Location, server: ServerMetrics) -> Case | None:
@@ -66,6 +66,18 @@ def _queue(where: Location, server: ServerMetrics) -> Case | None:
         wait = f"the mean wait has been {show.duration(server.mean_queue_s)}{_when(server)}"
         return Case(where, f"no long queue stands, but {wait}", "note" if server.since_start else "warning")
     return None
+
+
+def slow_first_token(evidence: Sequence[Evidence]) -> Iterator[Finding]:
+    """For want of a target. A queue has a finding of its own, and a long prompt takes its time."""
+    cases = (
+        Case(where, f"it takes {show.duration(server.mean_ttft_s)} on average")
+        for where, server in located(evidence, ServerMetrics)
+        if (server.mean_ttft_s or 0) >= _LONG_WAIT_S and (server.input_tokens or 0) < _LONG_PROMPT_TOKENS
+        if not server.since_start and not _queue(where, server)
+    )
+    advice = "Give --ttft to judge it against your own target. If it is too slow, add replicas or cache prefixes."
+    return gather("slow-first-token", "Requests wait long for their first token.", advice, cases)
 
 
 def _falls_behind(where: Location, run: BenchmarkRun) -> Case | None:
@@ -110,7 +122,9 @@ def findings(evidence: Sequence[Evidence]) -> Iterator[Finding]:
     caveat = ", and the latencies count only the rest"
     yield from gather(
         "hang",
-        "The server holds requests and makes no progress.",
+        "The server holds requests and makes no progress."
+        if any((server.stalled_s or 0) >= _STALLED_S for _, server in servers)
+        else "For a while, the server held requests and made no progress.",
         "Dump the stacks of its workers (py-spy dump --pid PID) and read the end of its log, then restart it.",
         (_stalled(where, server) for where, server in servers),
     )

@@ -5,16 +5,17 @@ from functools import partial
 
 from ridgeline._base import show
 from ridgeline._diagnose.finding import Finding, Severity
-from ridgeline._diagnose.telemetry.cases import Case, Location, gather, gpus
-from ridgeline._evidence.telemetry import Evidence
-from ridgeline._evidence.telemetry.gpu.log import Gpu, Reason
-from ridgeline._evidence.telemetry.values import ratio
+from ridgeline._diagnose.telemetry.cases import Case, Location, gather, gpu_place, gpus
+from ridgeline._evidence.telemetry.evidence import Evidence, details
+from ridgeline._evidence.telemetry.gpu.log import Gpu, GpuLog, Reason
+from ridgeline._evidence.telemetry.values import median, ratio
 
 _FULL_CLOCK = 0.98
 _DEEP_CAP_CLOCK = 0.6  # matrix work at the stock limit commonly runs at 70 to 90% of the top clock
 _AT_LIMIT = 0.98
 _FAR_BELOW_LIMIT = 0.75
 _SLOWED_CLOCK = 0.85
+_ODD_CLOCK, _LASTING_SAMPLES = 0.65, 10
 _PAST_THROTTLING_S = 60
 _CLOSE_MARGIN_C = 3
 _HOT_C = {"nvidia": 87, "amd": 100}  # AMD reports the hottest spot of the die
@@ -133,7 +134,29 @@ _CHECKS = (
 )
 
 
+def _behind_their_peers(evidence: Sequence[Evidence]) -> Iterator[Case]:
+    """With no reason flagged. A GPU that only waits for the others runs at its top clock, so the gap must be wide."""
+    for file, log in details(evidence, GpuLog):
+        busy = [gpu for gpu in log.gpus if gpu.busy_samples >= _LASTING_SAMPLES]
+        usual_mhz = {
+            name: median(gpu.busy_clock_mhz for gpu in busy if gpu.name == name) for name in {gpu.name for gpu in busy}
+        }
+        for gpu in busy:
+            share = ratio(gpu.busy_clock_mhz, usual_mhz[gpu.name]) or 1
+            if share < _ODD_CLOCK and not any(map(gpu.throttled, gpu.throttles)):
+                figures = (
+                    f"{show.number(gpu.busy_clock_mhz)} MHz while busy, against {show.number(usual_mhz[gpu.name])}"
+                )
+                yield Case(gpu_place(file, gpu, evidence), figures, max_speedup=1 / share)
+
+
 def findings(evidence: Sequence[Evidence]) -> Iterator[Finding]:
     seen = gpus(evidence)
+    yield from gather(
+        "slow-clock",
+        "The clock of {count} is far below the others'.",
+        "nvidia-smi -q -d PERFORMANCE,CLOCK gives the reason; nvidia-smi -rgc frees a clock that was locked.",
+        _behind_their_peers(evidence),
+    )
     for check, code, message, advice in _CHECKS:
         yield from gather(code, message, advice, (check(where, gpu) for where, gpu in seen))

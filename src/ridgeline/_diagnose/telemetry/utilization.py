@@ -15,6 +15,7 @@ _QUIET_MEMORY_PCT = 20
 _QUIET_TENSOR_SHARE = 0.05
 _LOW_UTILIZATION_PCT = 70
 _ENOUGH_SAMPLES = 10
+_IDLE_END_SHARE = 0.1
 
 
 def _waiting(gpu: Gpu, device: str | None) -> str | None:
@@ -57,6 +58,15 @@ def _starved_case(where: Location, gpu: Gpu) -> Case:
     return Case(where, f"a kernel ran {show.percent(share)} of the time that the job did", "note", 1 / share)
 
 
+def _idle_cases(evidence: Sequence[Evidence]) -> Iterator[Case]:
+    for file, log in details(evidence, GpuLog):
+        if any(gpu.working_samples >= _ENOUGH_SAMPLES and not gpu.idle_end_samples for gpu in log.gpus):
+            for gpu in log.gpus:
+                if gpu.idle or gpu.idle_end_samples >= max(_ENOUGH_SAMPLES, _IDLE_END_SHARE * gpu.samples):
+                    last = "throughout" if gpu.idle else f"for its last {show.plural(gpu.idle_end_samples, 'sample')}"
+                    yield Case(gpu_place(file, gpu, evidence), f"idle {last}", "note")
+
+
 def findings(evidence: Sequence[Evidence]) -> Iterator[Finding]:
     yield from gather(
         "busy-waiting",
@@ -71,4 +81,10 @@ def findings(evidence: Sequence[Evidence]) -> Iterator[Finding]:
         "In a training job, the usual cause is the data loader or the host; a profiler trace tells which. In a server, "
         "it may be light traffic.",
         (_starved_case(where, gpu) for where, gpu in gpus(evidence) if starved(gpu)),
+    )
+    yield from gather(
+        "idle-gpu",
+        "While others work on, there is no work on {count}.",
+        "If the job should be using them, see whether its ranks are alive, and whether it was started on every GPU.",
+        _idle_cases(evidence),
     )

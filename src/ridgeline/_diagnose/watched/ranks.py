@@ -38,7 +38,9 @@ class CodePlace:
     line: int
 
     def __str__(self) -> str:
-        return f"{self.function} ({PurePath(self.file).name}:{self.line})"
+        path = PurePath(self.file)
+        name = f"{path.parent.name}/{path.name}" if path.name == "__init__.py" else path.name
+        return f"{self.function} ({name}:{self.line})"
 
 
 def place_of(frame: StackFrame | None) -> CodePlace | None:

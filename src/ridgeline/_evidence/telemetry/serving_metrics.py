@@ -14,6 +14,7 @@ from ridgeline._evidence.telemetry.serving_scrapes import (
     GAUGES,
     CounterGrowth,
     CounterHistory,
+    Stalls,
     distinct,
     engine_of,
     in_scrapes,
@@ -53,7 +54,8 @@ class ServerMetrics:
     restarts: int | None = None
     missed_scrapes: int | None = None
     ends_down: bool | None = None  # the last scrape failed
-    stalled_s: float | None = None  # up to the last scrape, requests were running and nothing was counted
+    stalled_s: float | None = None  # up to the last scrape, an engine held requests and counted nothing
+    longest_stall_s: float | None = None
     prefix_hit_rate: float | None = None
     finished: int | None = None
     failed: int | None = None
@@ -118,16 +120,14 @@ def _length(counted: CounterGrowth, mean_of: str, tokens: str) -> float | None:
 
 def _summarize(scrapes: Iterable[list[Sample]], source: Source, all_whole: bool) -> ServerMetrics:
     history, gauges = CounterHistory(all_whole), defaultdict(list)
-    engine, models, count, stalled_s = None, set(), 0, 0.0
+    engine, models, count, stalls = None, set(), 0, Stalls()
     for scrape in map(distinct, scrapes):
         engine = engine or next(filter(None, map(engine_of, scrape.values())), None)
         models |= {sample.labels.get("model_name") for sample in scrape.values()}
-        still_s = history.still_s
         history.add(scrape)
+        stalls.add(scrape)
         for name in GAUGES:
             gauges[name].append(_gauge(name, scrape))
-        held = all(gauges["running"][-2:]) and history.still_s > still_s
-        stalled_s = stalled_s + history.still_s - still_s if held else 0.0
         count += 1
     if engine is None:
         raise source.error("holds no metrics of the queue, the KV cache or latency.")
@@ -138,6 +138,7 @@ def _summarize(scrapes: Iterable[list[Sample]], source: Source, all_whole: bool)
             "Several servers probably answer at this address: scrape each one at its own."
         )
         counted, stretches, history.restarts = CounterGrowth(counted.duration_s), [], 0
+    shows_stalls = counted.duration_s and counted.counter("iterations") is not None
     ttft, (tpot, _) = counted.histogram("ttft"), token_times(counted)
     return ServerMetrics(
         engine=engine,
@@ -146,7 +147,8 @@ def _summarize(scrapes: Iterable[list[Sample]], source: Source, all_whole: bool)
         since_start=count == 1,
         window_s=counted.duration_s or None,
         restarts=history.restarts if count > 1 else None,
-        stalled_s=stalled_s if counted.duration_s and counted.counter("iterations") is not None else None,
+        stalled_s=stalls.at_the_end_s if shows_stalls else None,
+        longest_stall_s=stalls.longest_s if shows_stalls else None,
         requests_running=median(gauges["running"]),
         requests_waiting=median(gauges["waiting"]),
         kv_cache_usage=median(gauges["cache"]),

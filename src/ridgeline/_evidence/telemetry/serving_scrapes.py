@@ -157,13 +157,38 @@ def _is_reset(before: Sample, now: Sample) -> bool:
     return abs(now.value - before.value) > 1.5 if now.name == STARTED else now.value < before.value
 
 
+class Stalls:
+    """For how long an engine holds requests and counts nothing. Data-parallel engines stall one by one."""
+
+    def __init__(self) -> None:
+        self.longest_s = 0.0
+        self._since: dict[str | None, tuple[list[float], float]] = {}  # of each that holds some: its counts, and when
+        self._now_s = 0.0
+
+    @property
+    def at_the_end_s(self) -> float:
+        return max((self._now_s - since_s for _, since_s in self._since.values()), default=0.0)
+
+    def add(self, scrape: dict[str, Sample]) -> None:
+        engines = defaultdict(list)
+        for sample in scrape.values():
+            engines[sample.labels.get("engine")].append(sample)
+        self._now_s = max((sample.time_s or 0.0 for sample in scrape.values()), default=0.0)
+        before, self._since = self._since, {}
+        for engine, own in engines.items():
+            if any(one.value for one in own if one.name in GAUGES["running"] + GAUGES["waiting"]):
+                counts = [one.value for one in own if one.name in COUNTED]
+                is_still = counts and engine in before and before[engine][0] == counts
+                self._since[engine] = before[engine] if is_still else (counts, self._now_s)
+        self.longest_s = max(self.longest_s, self.at_the_end_s)
+
+
 class CounterHistory:
     """Takes scrapes in order. `whole` says that none lacks a part, so that a new series has counted from zero."""
 
     def __init__(self, whole: bool) -> None:
         self.stretches: list[CounterGrowth] = []
         self.restarts = 0
-        self.still_s = 0.0  # how long no counter has moved, up to the last scrape
         self._whole, self._stride = whole, 1
         self._last: dict[str, Sample] | None = None
         self._last_s: float | None = None
@@ -176,7 +201,6 @@ class CounterHistory:
         else:
             duration_s = now_s - self._last_s if now_s and self._last_s and now_s >= self._last_s else None
             growth = self._grown(self._last, counters, CounterGrowth(duration_s, 1))
-            self.still_s = 0.0 if any(growth.counts.values()) else self.still_s + (duration_s or 0)
             self._keep(growth)
         self._last |= counters
         self._last_s = now_s

@@ -53,6 +53,14 @@ def _outages(queue: QueueStudy) -> str:
     )
 
 
+def _overload(queue: QueueStudy) -> str:
+    if not queue.overload:
+        return ""
+    pool = f" in {queue.resized_pool.name}" if queue.resized_pool and queue.resized_pool.name != "all" else ""
+    more = "" if queue.overload >= 1 else ", and more never started"
+    return f" The jobs need {show.percent(queue.overload)} of the GPUs{pool}{more}, so no order can clear the queue."
+
+
 def _no_queue(queue: QueueStudy) -> str:
     assert queue.trust
     if queue.growth or queue.trust.observed_wait_s.mean is None:
@@ -100,9 +108,11 @@ def _decision(queue: QueueStudy) -> str:
     best = queue.remedies[0]
     text = f"{_OPENINGS[str(queue.decision)]}: {_remedy(best)}"
     if best.is_free:
-        return f"{text}.{_consequences(best)}"
+        return f"{text}.{_consequences(best)}{_overload(queue)}"
     text += f"{', the most for a dollar of those tried' if best.usd_per_year else ''}.{_consequences(best)}"
-    if policy := next((each for each in queue.remedies if each.is_free and each.what_if.policy), None):
+    if queue.overload:
+        text += _overload(queue)
+    elif policy := next((each for each in queue.remedies if each.is_free and each.what_if.policy), None):
         text += f" No change of policy is sure to help much: {_remedy(policy)}."
     return text + _outages(queue)
 

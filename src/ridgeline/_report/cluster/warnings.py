@@ -36,6 +36,7 @@ def _missing(records: RecordCounts, names: list[str]) -> Iterator[str]:
 
 
 def _attempts(records: RecordCounts) -> Iterator[str]:
+    unserved = 0 if records.unserved else records.never_started  # many have an alert of their own
     notes = (
         (records.stale, "RUNNING over a day past the time limit: stale, counted in the hours as written and "
          f"{_LEFT_OUT}. `sacctmgr show runawayjobs` finds such records"),
@@ -43,7 +44,7 @@ def _attempts(records: RecordCounts) -> Iterator[str]:
         (records.unknown_length, f"with no end and no elapsed time: counted with no hours, and {_LEFT_OUT}"),
         (records.far_in_time, f"ten years long, or that far from the others: counted, and {_LEFT_OUT}"),
         (records.starts_before_submit, "starting before submission: counted, and left out of the waits"),
-        (records.never_started, f"asking for GPUs and never started: {_LEFT_OUT}, so its demand is low"),
+        (unserved, f"asking for GPUs and never started: {_LEFT_OUT}, so its demand is low"),
         (records.running, "still running: counted and replayed only as far as the log goes"),
         (records.mig, "on what look like MIG slices: each slice counts as one GPU"),
     )  # fmt: skip

@@ -63,7 +63,7 @@ def _on_targets(run: Diagnosis) -> str | None:
 
 def _short_of_an_alarm(run: Diagnosis) -> str:
     """What a sick job would also show."""
-    sentences = [one.message for one in run.findings if one.code in ("job-failed", "pauses")]
+    sentences = [one.message for one in run.findings if one.code in ("job-failed", "pauses", "idle-gpu")]
     if cut := next((log.cut_short for _, log in details(run.evidence, StepLog) if log.cut_short), None):
         sentences.append(
             f"The log ends at step {cut[0]:,} of {cut[1]:,}: the job still runs, or it stopped without a word."

@@ -37,7 +37,9 @@ class Gpu:
     working_utilization_pct: float | None  # the mean from the first sample with work to the last
     working_samples: int
     busy_samples: int
-    busy_power_w: float | None  # this and the next two are medians over the busy samples
+    idle_end_samples: int  # after the last with work
+    busy_power_w: float | None  # this and the next three are medians over the busy samples
+    busy_clock_mhz: float | None
     busy_tensor_share: float | None
     busy_memory_pct: float | None
     final_busy_power_w: float | None  # where the log ends in a long busy stretch, as a hung job's does

@@ -193,6 +193,8 @@ def _gpu(vendor: str, place: int, described: Mapping[str, str | None], series: _
         working_samples=int((utilization_pct[working] > _WORKING_PCT).sum()),
         busy_samples=int(busy.sum()),
         busy_power_w=series.reduce(np.median, "power_w", busy),
+        idle_end_samples=int(series.count - (working.stop or series.count)),
+        busy_clock_mhz=series.reduce(np.median, "clock_mhz", busy),
         busy_tensor_share=series.reduce(np.median, "tensor_share", busy),
         busy_memory_pct=series.reduce(np.median, "memory_pct", busy),
         final_busy_power_w=series.reduce(np.max, "power_w", slice(-_FINAL_SAMPLES, None)) if ends_busy else None,
