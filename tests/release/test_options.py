@@ -3,13 +3,16 @@
 import inspect
 import subprocess
 import sys
+from itertools import product
 
 import pytest
 import typer
+from typer.core import TyperCommand
 
 import ridgeline
 from ridgeline._base.errors import InputError
-from ridgeline._base.options import check
+from ridgeline._base.options import _plainly_read, check
+from ridgeline._base.schemas import validated
 from ridgeline._cli.app import app
 from ridgeline._serving.engine.profiles import ENGINES
 from ridgeline._spec.commands import COMMANDS
@@ -98,3 +101,52 @@ def test_a_table_is_frozen_and_names_a_mistake_within_a_list():
 def test_help_imports_nothing_heavy():
     script = "import sys, ridgeline._cli.app; print({'pydantic', 'numpy', 'rich'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "set()\n"
+
+
+def test_a_plain_question_imports_neither_pydantic_nor_yaml():
+    script = """if True:
+        import sys
+        from ridgeline._cli.app import main
+        try: main()
+        except SystemExit as end: print(end.code, {"pydantic", "yaml"} & set(sys.modules), file=sys.stderr)"""
+    words = [sys.executable, "-c", script, "serve", "llama-3.1-8b", "--rate", "1", "--tp", "1", "--replicas", "1"]
+    assert subprocess.run(words, capture_output=True, text=True).stderr == "0 set()\n"
+
+
+VALUES = ["h100", "8", 8, 0, 0.5, "50%", "2s", "1 GB", True, False, "a/b.toml", "", "\udcff", (), [], ["a=b"], {}, -1.0]
+
+
+@pytest.mark.parametrize(
+    "table", dict.fromkeys([*COMMANDS.values(), *tables_within(Tables)]), ids=lambda table: table.__name__
+)
+def test_what_is_read_without_pydantic_is_read_as_pydantic_does(table):
+    sound = {name: "8" for name, entry in table.options.items() if entry.required or name == "rate"}
+    for name, value in product(table.options, VALUES):
+        if plain := _plainly_read(table, sound | {name: value}):
+            assert repr(vars(plain)) == repr(vars(validated(table, sound | {name: value})))
+
+
+def as_lists(flags):
+    """Releases of typer differ in this."""
+    return {name: list(value) if isinstance(value, tuple) else value for name, value in flags.items()}
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "serve",
+        "serve m --rate 1 --rate=2 --tenant a --tenant b --no-prefix-caching --full --json",
+        "train m --on h100",
+        "diagnose a b",
+        "plan",
+        "plan a b --set x=1",
+        "watch -- python train.py --json",
+        "network all_reduce 1GB",
+    ],
+)
+def test_flags_are_parsed_as_typer_does(line):
+    name, *words = line.split()
+    command = typer.main.get_command(app).commands[name]
+    ours, theirs = command.make_context(name, list(words)), command.context_class(command)
+    TyperCommand.parse_args(command, theirs, words)
+    assert as_lists(ours.params) == as_lists(theirs.params)

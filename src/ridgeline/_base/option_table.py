@@ -180,7 +180,7 @@ class OptionTable:
 
     @classmethod
     def __get_pydantic_core_schema__(cls, _: object, handler: Any) -> Any:
-        from ridgeline._base.options import checked_as
+        from ridgeline._base.schemas import checked_as
 
         return handler.generate_schema(checked_as(cls))
 

@@ -1,124 +1,75 @@
-"""Checks flags, arguments and TOML tables against one declaration, and reports every mistake at once."""
+"""Checks flags, arguments and TOML tables against one declaration, and reports every mistake at once.
 
-from collections.abc import Callable, Iterator, Mapping
-from functools import cache, partial
-from typing import Annotated, Any, ClassVar, Protocol, Self, TypeVar, get_type_hints, runtime_checkable
+pydantic takes longer to import than many questions do to answer. So plain, sound values are read here, and all others
+go to `schemas`, which alone refuses any.
+"""
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    TypeAdapter,
-    ValidationError,
-    create_model,
-    model_validator,
-)
-from pydantic_core import ErrorDetails
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+from types import NoneType, UnionType
+from typing import TYPE_CHECKING, Any, TypeVar, get_args, get_origin, get_type_hints
 
 from ridgeline._base.errors import InputError, Problem, suggest
-from ridgeline._base.units import parse_whole
+
+if TYPE_CHECKING:
+    from ridgeline._base.schemas import Declared, Options
+
+_Table = TypeVar("_Table", bound="Declared")
+_Checked = TypeVar("_Checked", bound="Options | Declared")
 
 
-class _UnknownKey(str):
-    """Stands in for the value of an unknown key, and carries the suggestion."""
+@cache
+def _kinds(table: type) -> dict[str, set[object]]:
+    """The types that each option may hold, besides None."""
+    hints = get_type_hints(table)
+    members = {name: get_args(hint) if isinstance(hint, UnionType) else [hint] for name, hint in hints.items()}
+    return {name: {get_origin(kind) or kind for kind in kinds} - {NoneType} for name, kinds in members.items()}
 
 
-class Options(BaseModel):
-    """A table in a file. None means not given, and an unknown key gets a suggestion."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True, protected_namespaces=())
-
-    @model_validator(mode="before")
-    @classmethod
-    def _suggest_keys(cls, values: object) -> object:
-        if not isinstance(values, Mapping):
-            return values
-        known = [field.alias or name for name, field in cls.model_fields.items()]
-        given = {key: value for key, value in values.items() if value is not None}
-        return {key: value if key in known else _UnknownKey(suggest(str(key), known)) for key, value in given.items()}
+def _plain(value: object, kinds: set[object]) -> object:
+    if kinds <= {object, Any} or (type(value) in (str, int, float, bool) and type(value) in kinds):
+        return value
+    if type(value) is str and kinds == {Path}:
+        return Path(value)
+    if type(value) in (list, tuple) and not value and kinds in ({list}, {tuple}):
+        return [] if list in kinds else ()
+    raise ValueError
 
 
-@runtime_checkable
-class _Declared(Protocol):
-    """An `OptionTable`, which calls on this module and so cannot be imported by it."""
-
-    options: ClassVar[dict[str, Any]]
-
-    @classmethod
-    def of(cls, values: Mapping[str, object]) -> Self: ...
-    def model_copy(self, *, update: Mapping[str, object]) -> Self: ...
-    def problems(self) -> Iterator[Problem]: ...
-
-
-Whole = Annotated[int, BeforeValidator(lambda value: parse_whole(value))]
-_Table = TypeVar("_Table", bound=_Declared)
-_Checked = TypeVar("_Checked", bound=BaseModel | _Declared)
-
-
-def _model(table: type[_Declared], *names: str) -> type[Options]:
-    types, fields = get_type_hints(table), dict[str, Any]()
-    for name in names:
-        entry = table.options[name]
-        default = Field() if entry.required else Field(default_factory=partial(getattr, entry, "default"))
-        fields[name] = Annotated[types[name], BeforeValidator(entry.takes.read)], default
-    return create_model(table.__name__, __base__=Options, **fields)
-
-
-_cached_model: Callable[..., type[Options]] = cache(_model)
-
-
-def checked_as(table: type[_Declared]) -> object:
-    """The annotation with which pydantic makes a `table`."""
-
-    def build(values: Options) -> _Declared:
-        built = table.of(vars(values))
-        if problems := list(built.problems()):
-            raise InputError(problems)
-        return built
-
-    return Annotated[_cached_model(table, *table.options), AfterValidator(build)]
-
-
-_adapter: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)
-
-
-def _problems(error: ErrorDetails) -> list[Problem]:
-    path = [str(part + 1) if isinstance(part, int) else part for part in error["loc"]]
-    raised = error.get("ctx", {}).get("error")
-    if isinstance(raised, InputError):
-        return [Problem(p.cause, ".".join([*path, p.option] if p.option else path) or None) for p in raised.problems]
-    if error["type"] == "extra_forbidden":
-        cause = f"unknown key. {error['input']}"
-    elif error["type"] == "missing":
-        cause = "is required."
-    elif error["type"] in ("model_type", "dict_type"):
-        cause = f"must be a table of keys, not {error['input']!r}."
-    else:
-        cause = f"{error['msg'].removeprefix('Value error, ')}; got {error['input']!r}."
-    return [Problem(cause, ".".join(path) or None)]
+def _plainly_read(table: Any, values: object) -> Any:
+    """None unless it is an `OptionTable`, and the values are sound and need no conversion."""
+    if not hasattr(table, "of") or not isinstance(values, dict):
+        return None
+    given, options = {name: value for name, value in values.items() if value is not None}, table.options
+    if not {name for name in options if options[name].required} <= given.keys() <= options.keys():
+        return None
+    try:
+        built = table.of({name: _plain(options[name].takes.read(given[name]), _kinds(table)[name]) for name in given})
+        return None if any(built.problems()) else built
+    except ValueError:
+        return None
 
 
 def check(declaration: type[_Checked], values: Mapping[str, object], file: object = None) -> _Checked:
     """`values` as a `declaration`, with None taken as not given. With `file`, each mistake names it and the key."""
-    try:
-        return _adapter(declaration).validate_python(values)
-    except ValidationError as invalid:
-        problems = [problem for error in invalid.errors() for problem in _problems(error)]
-    if file is not None:
-        problems = [Problem(f"{file}: {problem.describe()}") for problem in problems]
-    raise InputError(problems)
+    if built := _plainly_read(declaration, values):
+        return built
+    from ridgeline._base.schemas import validated
+
+    return validated(declaration, values, file)
 
 
 def with_key(table: _Table, key: str, value: object) -> _Table:
     """`table` with one dotted key as a file would spell it, or at its default for None. Only that key is checked."""
+    from ridgeline._base.schemas import Declared, model_of
+
     name, _, rest = key.partition(".")
     if name not in table.options:
         raise InputError(f"unknown key. {suggest(name, table.options)}", name)
     if not rest:
-        return table.model_copy(update=vars(check(_cached_model(type(table), name), {name: value})))
-    if not isinstance(inner := getattr(table, name), _Declared):
+        return table.model_copy(update=vars(check(model_of(type(table), name), {name: value})))
+    if not isinstance(inner := getattr(table, name), Declared):
         raise InputError("is not a table of this workload.", name)
     try:
         return table.model_copy(update={name: with_key(inner, rest, value)})

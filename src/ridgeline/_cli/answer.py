@@ -99,7 +99,8 @@ def _answer(context: typer.Context) -> None:
         if as_json and as_csv:
             raise InputError("cannot go with --json. Choose one.", "csv")
         for name, value in arguments.items():
-            if any(isinstance(text, str) and not text.strip() for text in (value if type(value) is tuple else [value])):
+            texts = value if isinstance(value, list | tuple) else [value]
+            if any(isinstance(text, str) and not text.strip() for text in texts):
                 raise InputError("is empty. Give it a value.", name)
         with nullcontext() if context.command.name in _OWN_PROGRESS else progress("Working"):
             result = function(**arguments)

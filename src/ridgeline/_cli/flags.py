@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable
 from inspect import Parameter, Signature
-from typing import TypedDict
+from typing import Any, TypedDict
 
 import typer
+from typer.core import TyperCommand
 
 from ridgeline._base.option_table import SWITCH, Option, ValueType, option
 from ridgeline._base.shell import flag_of
@@ -22,6 +23,22 @@ _FORMATS = {
 class _Style(TypedDict):
     help: str
     show_default: bool
+
+
+class _TextCommand(TyperCommand):
+    """Its flags need no conversion, for which typer would import pydantic. Help and mistakes take typer's own way."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        parsed, rest, _ = self.make_parser(ctx).parse_args(list(args))
+        typed = {name: value for name, value in parsed.items() if isinstance(value, str | bool | list | tuple)}
+        flags: dict[str, Any] = {str(each.name): each for each in self.params}
+        lacks = any(each.required and not typed.get(name) for name, each in flags.items())
+        if rest or lacks or ctx.resilient_parsing or not typed.keys() <= flags.keys():
+            return super().parse_args(ctx, args)
+        for name, each in flags.items():
+            value: Any = typed.get(name, each.default)
+            ctx.params[name] = (list(value) if value else ()) if each.multiple or each.nargs == -1 else value
+        return []
 
 
 def _names(takes: ValueType) -> Iterable[str]:
@@ -62,4 +79,4 @@ def add_command(program: typer.Typer, name: str) -> None:
     parameters = [Parameter("invocation", Parameter.KEYWORD_ONLY, annotation=typer.Context)]
     parameters += [_parameter(*entry) for entry in options.items()]
     command.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
-    program.command(name, help=table.__doc__, context_settings=HELP_FLAGS)(command)
+    program.command(name, help=table.__doc__, context_settings=HELP_FLAGS, cls=_TextCommand)(command)

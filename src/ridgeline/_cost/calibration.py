@@ -4,15 +4,18 @@ import hashlib
 import json
 from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ridgeline._base import show
 from ridgeline._base.arrays import Values
 from ridgeline._base.errors import InputError, Problem
-from ridgeline._cost.calibration_file import Calibration, read_calibration
 from ridgeline._cost.constants import Constants, declaration_of, declarations, default_constants, generic_name
 from ridgeline._cost.migration import migrated_values
+
+if TYPE_CHECKING:
+    from ridgeline._cost.calibration_file import Calibration
 
 _FARTHEST_FACTOR = 1e6  # from the default: no fit goes this far, so the file is damaged
 _TRUSTED_SCALE_UP = 4  # runs vouch for jobs up to this many times as large as the largest of them
@@ -28,7 +31,7 @@ def _is_declared(name: str) -> bool:
     return generic_name(name) in declarations()
 
 
-def calibrated(calibration: Calibration, file: str) -> Constants:
+def calibrated(calibration: "Calibration", file: str) -> Constants:
     """The defaults, with the calibration's values for those constants that still exist."""
     defaults, values, given = default_constants(), {}, migrated_values(calibration)
     for name in filter(_is_declared, given):
@@ -42,6 +45,8 @@ def calibrated(calibration: Calibration, file: str) -> Constants:
 def load_constants(calibration: str | Path | None) -> Constants:
     if calibration is None:
         return default_constants()
+    from ridgeline._cost.calibration_file import read_calibration
+
     try:
         return calibrated(read_calibration(Path(calibration)), str(calibration))
     except InputError as error:

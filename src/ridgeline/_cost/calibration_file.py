@@ -12,8 +12,9 @@ from pydantic import Field
 from ridgeline._base import limits, show
 from ridgeline._base.errors import InputError
 from ridgeline._base.files import read_versioned_toml
-from ridgeline._base.options import Options, Whole, check
+from ridgeline._base.options import check
 from ridgeline._base.outputs import CALIBRATION, write_output
+from ridgeline._base.schemas import Options, Whole
 
 FORMAT = 1
 _HEADING = "# From `ridgeline calibrate`. Use it with --calibration, or pass it to `calibrate` again with more runs.\n"

@@ -10,12 +10,14 @@ import tomllib
 from collections.abc import Mapping
 from dataclasses import field, replace
 from functools import cache
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
 from ridgeline._base.arrays import Values
 from ridgeline._base.classes import dataclass
 from ridgeline._base.files import DATA
-from ridgeline._cost.calibration_file import Calibration
+
+if TYPE_CHECKING:
+    from ridgeline._cost.calibration_file import Calibration
 
 FOLDER = DATA / "constants"
 
@@ -37,7 +39,7 @@ class Declaration:
 class Constants:
     # Floats. While fitting they may be columns of trial values, which broadcast against the runs.
     values: Mapping[str, Values]
-    calibration: Calibration | None = None  # the user's, if one is in use
+    calibration: "Calibration | None" = None  # the user's, if one is in use
     calibration_file: str | None = None
     reads: set[str] | None = field(default=None, compare=False)  # when a set, collects the names asked for
 

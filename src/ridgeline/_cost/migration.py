@@ -3,10 +3,13 @@
 import math
 import tomllib
 from functools import cache
+from typing import TYPE_CHECKING
 
 from ridgeline._base.files import DATA, JsonObject
-from ridgeline._cost.calibration_file import Calibration
 from ridgeline._cost.constants import default_constants, generic_name
+
+if TYPE_CHECKING:
+    from ridgeline._cost.calibration_file import Calibration
 
 _EVERY_PROFILE = "@*"
 
@@ -16,7 +19,7 @@ def _first_release() -> JsonObject:
     return tomllib.loads((DATA / "first-calibrations.toml").read_text(encoding="utf-8"))
 
 
-def migrated_values(calibration: Calibration) -> dict[str, float]:
+def migrated_values(calibration: "Calibration") -> dict[str, float]:
     release = _first_release()
     values: dict[str, float] = {}
     factors: dict[tuple[str, str], list[float]] = {}  # by the new name and the old generic one

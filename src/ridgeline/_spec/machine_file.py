@@ -7,8 +7,9 @@ from typing import Any
 
 from ridgeline._base.errors import InputError, Problem, suggest
 from ridgeline._base.files import read_versioned_toml
-from ridgeline._base.options import Options, check
+from ridgeline._base.options import check
 from ridgeline._base.outputs import HARDWARE_FILE, write_output
+from ridgeline._base.schemas import Options
 from ridgeline._base.units import MIB
 from ridgeline._spec import catalog_entries, machine_schema
 from ridgeline._spec.assumption import Assumption

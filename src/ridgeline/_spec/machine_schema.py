@@ -6,7 +6,7 @@ from pydantic import BeforeValidator, Field, StrictBool
 
 from ridgeline._base import limits, units
 from ridgeline._base.option_table import BANDWIDTH, POWER, RATE, SIZE, TIME, TIME_OR_ZERO, one_of, quantity
-from ridgeline._base.options import Options, Whole
+from ridgeline._base.schemas import Options, Whole
 from ridgeline._spec.choices import KINDS
 from ridgeline._spec.hardware import NETWORK_KINDS, TOPOLOGIES
 
