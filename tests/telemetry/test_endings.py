@@ -3,7 +3,7 @@
 import pytest
 from mock_services import MockVllm
 from pytest import approx
-from telemetry.job_logs import bar, launcher, loop, out_of_memory, raised, timeout
+from telemetry.job_logs import bar, launcher, loop, out_of_memory, raised, ranks, timeout
 
 import ridgeline
 
@@ -161,3 +161,16 @@ def test_one_gpu_with_a_slow_clock_and_gpus_that_fall_idle(find):
         in find(monitored(lambda at, gpu: f"{99 * (at < 25 or gpu > 0)} %, 1800 MHz"))["idle-gpu"].evidence
     )
     assert not find(monitored(lambda _, gpu: f"99 %, {1500 if gpu == 2 else 1800} MHz"))
+
+
+def test_an_earlier_hang_in_the_same_log_does_not_shift_the_blame(find):
+    earlier, later = (
+        ranks(4) + loop() + "".join(map(timeout, waiting, [number] * 3)) + launcher(-6)
+        for waiting, number in (((0, 1, 3), 90), ((2, 1, 3), 700))
+    )
+    assert "ALLREDUCE 700, which rank 0 seemingly never joined" in find(earlier + later)["hang"].message
+
+
+def test_ranks_that_the_launcher_may_have_killed_first_are_only_suspects(find):
+    message = find(ranks(8) + "".join(map(timeout, (0, 1, 2, 4, 6))) + launcher(-6))["hang"].message
+    assert "ranks 3, 5 and 7, so suspect one of them" in message

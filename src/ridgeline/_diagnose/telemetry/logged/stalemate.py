@@ -104,7 +104,7 @@ def _where(waits: Sequence[Wait]) -> list[str]:
 def _explained(stalemate: Stalemate) -> tuple[str, str, str]:
     """The message, the grounds for it, and the advice."""
     waits = stalemate.waits
-    most = _split(waits, lambda wait: (wait.group, wait.sequence))[0] if waits else []
+    most = _split(waits, lambda wait: (wait.group, wait.sequence, wait.operation))[0] if waits else []
     waiting = f"{_who(most)} waited in {_call(most[0])}" if most else "the others waited"
     behind, silent = _behind(stalemate), _silent(stalemate)
     if absent := [*stalemate.named_absent, *(one.rank for one in behind)]:
@@ -125,7 +125,15 @@ def _explained(stalemate: Stalemate) -> tuple[str, str, str]:
     if ranked and stalemate.silence_counts and 0 < len(silent) <= len(waits):
         named = name_ranks(silent)
         grounds = f"Nothing shows {named} waiting. That points to the cause, unless a node's files are missing here."
-        return f"The job hung: {waiting}, which {named} seemingly never joined.", grounds, _ABSENT.format(named)
+        if len(silent) > 1:  # a launcher kills the ranks that have yet to time out
+            message = (
+                f"The job hung: {waiting}. No timeout is logged by {named}, so suspect one of them or a missing log."
+            )
+        elif len(_split(waits, lambda wait: (wait.group, wait.operation))) > 1:
+            message = f"The job hung: {_who(waits)} waited in several collectives, and {named} seemingly never joined."
+        else:
+            message = f"The job hung: {waiting}, which {named} seemingly never joined."
+        return message, grounds, _ABSENT.format(named)
     if ranked and stalemate.ranks and not silent:
         if len(_split(waits, lambda wait: wait.group)) > 1:
             return "The job hung with its ranks waiting for each other in different groups.", "", _OUT_OF_STEP

@@ -1,7 +1,7 @@
 """Which rank waited in which collective, from the watchdog of PyTorch's NCCL backend and from Gloo."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from ridgeline._evidence.telemetry.job_log.lines import LogLine
@@ -18,6 +18,7 @@ _GROUP_RANK = re.compile(r"Rank (\d{1,7})\]")
 _GROUP = re.compile(r"\[PG (?:ID \d+ PG GUID )?(\w{1,40}) ?(?:\([^)]{0,80}\))? Rank ")
 _STATUS = re.compile(r"ast enqueued (?:NCCL )?work: (-?\d{1,12}), last completed (?:NCCL )?work: (-?\d{1,12})")
 _BARRIER = re.compile(r"Ranks? (\d[\d, ]{0,400}) failed to pass monitoredBarrier")
+_ENDED = ("failed (exitcode: ", " CANCELLED AT 2", "exits with return code")
 _COMMUNICATOR = re.compile(r" n[rR]anks (\d{1,7})\b")
 _STATED_SIZES = (  # each with what to add to its figure
     (re.compile(r"world[ _]size(?<![a-z]_world_size)'?(?: ?[=:] ?| \.+ )(\d{1,7})\b"), 0),
@@ -89,13 +90,28 @@ def _position(line: LogLine) -> Position | None:
     return Position(rank=rank, group=group[1] if group else None, enqueued=int(status[1]), completed=int(status[2]))
 
 
-def read_waits(lines: Iterable[LogLine], start: str) -> Waits:
+def _last_life(lines: Sequence[LogLine]) -> Sequence[LogLine]:
+    """A job that is started again adds to its log. That shows when a rank waits elsewhere after the job has ended."""
+    start = ended = 0
+    first: dict[int | None, tuple[int, int | None]] = {}  # by rank: its wait's place and number
+    for place, line in enumerate(lines):
+        if wait := _wait(line):
+            before, sequence = first.setdefault(wait.rank, (place, wait.sequence))
+            if before < ended and sequence != wait.sequence:
+                start, first = ended, {rank: seen for rank, seen in first.items() if seen[0] > ended}
+                first[wait.rank] = place, wait.sequence
+        elif any(mark in line.text for mark in _ENDED):
+            ended = place
+    return lines[start:]
+
+
+def read_waits(lines: Sequence[LogLine], start: str) -> Waits:
     """`start` is the start of the log, where a job states its size."""
     waits: dict[int | None, Wait] = {}
     positions: dict[tuple[int, str | None], Position] = {}
     absent: list[int] = []
     sizes, deduplicated = [], False
-    for line in lines:
+    for line in _last_life(lines):
         if wait := _wait(line):
             waits.setdefault(wait.rank, wait)
             deduplicated |= "x across cluster]" in line.text
