@@ -77,7 +77,9 @@ def test_a_small_transformer_has_the_same_parameters_and_arithmetic(kind, config
 def test_the_catalog_has_the_parameters_of_the_whole_modules(name):
     config = diffusion_configs()[name]
     shape = {
-        key: value for key, value in config.items() if key not in ("hub", "also", "source", "pipeline", "_class_name")
+        key: value
+        for key, value in config.items()
+        if key not in ("hub", "also", "source", "pipeline") and key[0] != "_"
     }
     if "SD3" in config["_class_name"]:
         shape |= {"caption_projection_dim": 64 * shape["num_attention_heads"], "pos_embed_max_size": 2}

@@ -212,3 +212,78 @@ def test_a_given_cluster_that_misses_is_shown_with_replicas_that_could_meet_the_
     fleet = sizer("wan", size="720p", rate="30/h", deadline="5 min").fleet(None, accelerators=16)
     assert not fleet.meets_targets
     assert not fleet.out_of_reach
+
+
+def flops(batch):
+    return float(batch.step_ledger.kernels.where(lambda row: row.name == "up").flops)
+
+
+def test_a_prompt_that_the_ranks_do_not_divide_is_worked_through_by_each():
+    def each_rank(text_tokens):
+        return flops(sizer("sd3.5", rate=1, ring=8, cfg_parallel=1, text_tokens=text_tokens).choices.alone(8))
+
+    assert each_rank(333) / each_rank(336) == pytest.approx((4096 / 8 + 333) / ((4096 + 336) / 8), rel=0.02)
+
+
+@pytest.mark.parametrize(("model", "units"), [("sd3.5", 1024 // 16), ("hunyuanvideo", 33 * 45 * 80)])
+def test_the_search_keeps_to_ranks_that_xdit_can_split_among(model, units):
+    choices = sizer(model, rate=0.001, deadline="1 ms").choices
+    ranks = {one.split.sequence_ranks for one in map(choices.alone, choices.widths) if one}
+    assert {2, 4, 8, 16} <= ranks
+    assert all(units % each == 0 for each in ranks)
+
+
+@pytest.mark.parametrize(
+    ("model", "keys", "why"), [("wan", {"cfg_parallel": 2}, "side by side"), ("sd3.5", {"ring": 3}, "must divide 64")]
+)
+def test_no_flags_are_printed_that_xdit_refuses(model, keys, why):
+    result = ridgeline.serve(model, rate="1/h", full=True, **keys)
+    assert result.xdit_flags is None
+    assert why in " ".join(str(result).split())
+
+
+@pytest.mark.parametrize("deadline", ["3 min", "4 min", "10 min"])
+def test_a_width_that_does_not_fill_a_node_is_taken_only_within_one(deadline):
+    keys = {"model": "hunyuanvideo", "size": "480p", "deadline": deadline}
+    best = sizer(**keys, offline=1).fleet(1.0)
+    alone_s = {ranks: sizer(**keys, offline=1, ulysses=ranks).fleet(1.0).request_s for ranks in (1, 2, 3, 4, 6, 8)}
+    assert best.accelerators <= min(
+        ranks for ranks in alone_s if alone_s[ranks] <= sizer(**keys, offline=1).job.deadline
+    )
+    assert sizer(**keys, rate=1).fleet(1.0).layout.accelerators in (1, 2, 4, 8)
+
+
+def test_a_pipelines_index_tells_of_a_second_transformer_and_of_an_image_to_start_from(tmp_path):
+    (tmp_path / "transformer").mkdir()
+    (config := tmp_path / "transformer" / "config.json").write_text('{"_class_name": "WanTransformer3DModel"}')
+    index = {"_class_name": "WanPipeline", "transformer_2": ["diffusers", "WanTransformer3DModel"]}
+    (tmp_path / "model_index.json").write_text(json.dumps(index))
+    one = ridgeline.memory("wan").inference_bytes["weights"]
+    for name in (tmp_path, config, "wan2.2"):
+        assert ridgeline.memory(str(name)).inference_bytes["weights"] == 2 * one
+    assert ridgeline.memory("wan2.2", offload="model").inference_bytes["weights"] == one
+    (tmp_path / "model_index.json").write_text(json.dumps(index | {"transformer_2": [None, None]}))
+    assert load_model(config).transformers == 1
+    (tmp_path / "model_index.json").write_text('{"_class_name": "WanImageToVideoPipeline"}')
+    with pytest.raises(InputError, match="WanImageToVideoPipeline' is unsupported"):
+        load_model(tmp_path)
+
+
+def test_a_pipeline_on_the_hub_is_read_from_its_transformers_folder(tmp_path, monkeypatch):
+    errors = pytest.importorskip("huggingface_hub.errors")
+    files = {"model_index.json": "FluxPipeline", "transformer/config.json": "FluxTransformer2DModel"}
+
+    def download(repository, name):
+        if name not in files:
+            raise errors.EntryNotFoundError(name)
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(json.dumps({"_class_name": files[name]}))
+        return tmp_path / name
+
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
+    assert load_model("someone/tuned").parameters == load_model("flux-schnell").parameters
+
+
+def test_a_long_queue_without_a_deadline_is_pointed_out():
+    assert any("no deadline" in each for each in ridgeline.serve("flux", rate=0.12).alerts)
+    assert not any("no deadline" in each for each in ridgeline.serve("flux", rate=0.01).alerts)

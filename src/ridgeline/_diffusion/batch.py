@@ -22,6 +22,7 @@ from ridgeline._diffusion.vae import decoder_operators, decoder_weights_bytes, d
 from ridgeline._spec.diffusion_model import DiffusionModel, StreamFeedForward
 from ridgeline._spec.hardware import Cluster
 from ridgeline._spec.layout import Layout
+from ridgeline._spec.models.diffusion import shared_by
 from ridgeline._spec.precision import PRECISIONS, Precision
 
 _STREAM_COPIES = 10  # the residual, its norm, queries, keys, values and their rotated forms, some of them in fp32
@@ -52,8 +53,12 @@ class Split:
     weight_shards: int = 1  # ranks among which the transformer's weights are divided, and gathered for each pass
 
     @property
+    def sequence_ranks(self) -> int:
+        return self.ulysses * self.ring
+
+    @property
     def accelerators(self) -> int:
-        return self.ulysses * self.ring * self.cfg_parallel * self.tp
+        return self.sequence_ranks * self.cfg_parallel * self.tp
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,14 +98,16 @@ class Batch:
     def transformer_bytes(self) -> float:
         return weights_bytes(self.sampling.model, self.sampling.precision) / self.split.tp
 
+    @property
+    def _transformers_bytes(self) -> float:
+        return self.transformer_bytes * self.sampling.model.transformers
+
     @cached_property
     def step_ledger(self) -> Ledger:
         """One denoising step, on one accelerator."""
         sampling, split = self.sampling, self.split
-        layout = Layout(tp=split.tp, cp=split.ulysses * split.ring)
-        run = Pass(
-            model=sampling.model, layout=layout, precision=sampling.precision, ulysses=True, ring_ranks=split.ring
-        )
+        layout, model = Layout(tp=split.tp, cp=split.sequence_ranks), shared_by(sampling.model, split.sequence_ranks)
+        run = Pass(model=model, layout=layout, precision=sampling.precision, ulysses=True, ring_ranks=split.ring)
         layers = sampling.model.body.layers
         gathers = Collective(
             name="weights",
@@ -135,7 +142,7 @@ class Batch:
     @property
     def all_weights_bytes(self) -> float:
         return (
-            self.transformer_bytes * self.split.tp + self._encoders_bytes + decoder_weights_bytes(self.sampling.model)
+            self._transformers_bytes * self.split.tp + self._encoders_bytes + decoder_weights_bytes(self.sampling.model)
         )
 
     def _copying_s(self, size_bytes: float) -> float:
@@ -171,7 +178,7 @@ class Batch:
         denoising = {name: self.sampling.steps * seconds for name, seconds in self._step.items()}
         if offload != "none":  # each part comes over for its turn, and goes back
             text["transfer"] = text["transfer"] + 2 * self._copying_s(self._encoders_bytes)
-            denoising["transfer"] = denoising["transfer"] + 2 * self._copying_s(self.transformer_bytes) * (
+            denoising["transfer"] = denoising["transfer"] + 2 * self._copying_s(self._transformers_bytes) * (
                 offload == "model"
             )
         return {"text": text, "denoising": denoising, "decoding": decode}
@@ -214,12 +221,13 @@ class Batch:
         """On one accelerator, in the phase that holds most."""
         sampling, split, model = self.sampling, self.split, self.sampling.model
         widest = max(layer.width for layer in model.sublayers if isinstance(layer, StreamFeedForward))
-        rows = self._sequences * (model.body.fixed_tokens or 1) / (split.ulysses * split.ring)
+        rows = self._sequences * (model.body.fixed_tokens or 1) / split.sequence_ranks
         working = (
             rows * (_STREAM_COPIES * model.body.hidden + 2 * widest / split.tp) * sampling.precision.activation_bytes
         )
         blocks_bytes = _RESIDENT_BLOCKS * self.transformer_bytes / model.body.layers
-        resident = self.transformer_bytes / split.weight_shards + blocks_bytes * (split.weight_shards > 1)
+        at_once_bytes = self._transformers_bytes if sampling.offload == "none" else self.transformer_bytes
+        resident = at_once_bytes / split.weight_shards + blocks_bytes * (split.weight_shards > 1)
         parts = {"transformer": resident, "text_encoders": self._encoders_bytes, "vae": decoder_weights_bytes(model)}
         decoding = decoding_bytes(model, self.size)
         moments = [parts | {"activations": max(working, decoding)}]
@@ -237,7 +245,7 @@ class Batch:
     @property
     def host_bytes(self) -> float:
         """That each accelerator's process keeps on the host."""
-        return (self.transformer_bytes + self._encoders_bytes) * (self.sampling.offload != "none")
+        return (self._transformers_bytes + self._encoders_bytes) * (self.sampling.offload != "none")
 
     @property
     def peak_bytes(self) -> float:

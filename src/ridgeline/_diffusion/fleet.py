@@ -108,12 +108,15 @@ class FleetSizer:
     def _reached_s(self, served: QueueRun) -> float:
         return float(np.percentile(served.latency_s, 100 if self.job.offline else self.job.percentile))
 
-    def _fewest(self, pipeline: Pipeline, scale: float = 1.0) -> int:
-        """Working replicas that carry the load, whatever the wait."""
+    def _load(self, pipeline: Pipeline, scale: float) -> float:
+        """In working replicas, whatever the wait."""
         job, most_per_s = self.job, pipeline.most_per_s / scale
         if job.rate:
-            return math.ceil(job.rate / (job.max_utilization * most_per_s) - 1e-9)
-        return math.ceil((job.offline or 1) / most_per_s / job.deadline - 1e-9) if job.deadline else 1
+            return job.rate / (job.max_utilization * most_per_s)
+        return (job.offline or 1) / most_per_s / job.deadline if job.deadline else 1.0
+
+    def _fewest(self, pipeline: Pipeline, scale: float = 1.0) -> int:
+        return max(math.ceil(self._load(pipeline, scale) - 1e-9), 1)
 
     def _meets(self, pipeline: Pipeline, working: int, scale: float = 1.0) -> bool:
         deadline_s = self.job.deadline
@@ -143,20 +146,23 @@ class FleetSizer:
             if not (single and single.fits) or single.seconds * scale > (self.job.deadline or math.inf):
                 continue
             pipelines = self.choices.of_width(width)
+            room = min(most[0] // width, self.choices.most_replicas(width)) - spares
             for pipeline in pipelines:
-                working = self._working(pipeline, most[0] // width - spares, scale)
+                working = self._working(pipeline, room, scale)
                 if working and (standing := ((working + spares) * width, pipeline.batch_s[0])) < most:
                     best, most = (pipeline, working + spares), standing
-            # A wider replica makes less with each accelerator, unless it no longer has to gather its weights.
-            whole = [each for each in pipelines if each.split.weight_shards == 1]
-            if whole and (min(self._fewest(each, scale) for each in whole) + spares) * width > most[0]:
+            # Past a power of two, a wider replica makes less with each accelerator, unless it stops gathering weights.
+            whole = [each for each in pipelines if each.split.weight_shards == 1 and width.bit_count() == 1]
+            if whole and (min(self._load(each, scale) for each in whole) + spares) * width > most[0]:
                 break
         return best
 
     def _among_given(self, replicas: int | None, accelerators: int | None) -> tuple[Pipeline, int] | None:
         """The narrowest that meets the targets, or else the one that comes nearest."""
         counts = {each: replicas or (accelerators or 0) // each.split.accelerators for each in self.choices.all()}
-        able = [each for each, count in counts.items() if count > self.job.spares]
+        most = {each: self.choices.most_replicas(each.split.accelerators) for each in counts}
+        counts = counts if replicas else {each: min(count, most[each]) for each, count in counts.items()}
+        able = [each for each, count in counts.items() if self.job.spares < count <= most[each]]
         able = [each for each in able if counts[each] * each.split.accelerators <= (accelerators or math.inf)]
 
         def standing(pipeline: Pipeline) -> tuple[float, ...]:
@@ -273,6 +279,10 @@ class FleetSizer:
         part, sampling, found = self.node.accelerator, self.sampling, []
         if gaps := self._unmeasured:
             found.append(f"No measured diffusion run generates with {show.listing(gaps, 'or')}, so the range is wider.")
+        if (width := self.choices.given_width) and not self.choices.packs(width):
+            found.append(
+                f"Replicas of {width} do not fill a node of {self.node.count}. What they leave over is not counted."
+            )
         wanted = sampling.precision.arithmetic
         if (native := native_format(part, wanted)) != wanted:
             found.append(f"{part.key} has no {wanted} arithmetic, so this is priced at its {native} rate.")

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
+from ridgeline._base import limits
 from ridgeline._base.errors import InputError
 from ridgeline._cost.constants import Constants
 from ridgeline._diffusion.batch import Batch, Sampling, Split
-from ridgeline._diffusion.splits import AXES, check_pins, splits
+from ridgeline._diffusion.splits import AXES, check_pins, is_even, splits
 from ridgeline._spec.catalog import build_cluster
 from ridgeline._spec.diffusion_job import DiffusionJob
 from ridgeline._spec.diffusion_model import DiffusionModel
@@ -17,7 +18,7 @@ from ridgeline._spec.model import Model
 from ridgeline._spec.models.diffusion import at_size
 from ridgeline._spec.precision import find_precision
 
-_WIDTHS = (1, 2, 4, 8, 16, 24, 32)  # accelerators in a replica, which divide a node of eight or fill several
+_EVERY_WIDTH, _WIDEST = 8, 64  # accelerators in a replica
 _BATCH_LIMITS = (1, 2, 4, 8)
 _AMPLE = 8  # times within the deadline
 _WORTH_BATCHING = 1.05
@@ -76,24 +77,46 @@ class PipelineChoices:
         self.alone, self.of_width = cache(self._alone), cache(self._of_width)
 
     @property
+    def given_width(self) -> int | None:
+        return math.prod(filter(None, self.pins.values())) if self.job.ulysses or self.job.ring else None
+
+    @property
+    def _host(self) -> int:
+        return self.node.host_accelerators or self.node.count
+
+    def packs(self, width: int) -> bool:
+        """Any number of such replicas leave no accelerator of a node over."""
+        return width % self._host == 0 or self._host % width == 0 or self.node.count % width == 0
+
+    def most_replicas(self, width: int) -> int:
+        return limits.ACCELERATORS if self.given_width or self.packs(width) else self.node.count // width
+
+    def _searched_widths(self) -> list[int]:
+        if self.node.accelerator.software == "xla":  # as its slices come
+            return [2**power for power in range(_WIDEST.bit_length())]
+        step = math.lcm(self._host, _EVERY_WIDTH // 2)
+        widths = {*range(1, _EVERY_WIDTH + 1), *range(step, _WIDEST + 1, step)}
+        return sorted(filter(self.most_replicas, widths))
+
+    @property
     def widths(self) -> Iterator[int]:
         """A given Ulysses or ring sets the width. Past an ample one, a wider replica only costs more."""
-        if self.job.ulysses or self.job.ring:
-            yield math.prod(filter(None, self.pins.values()))
+        if self.given_width:
+            yield self.given_width
             return
-        for width in _WIDTHS:
+        for width in self._searched_widths():
             yield width
             single = self.alone(width)
             whole = single and single.fits and single.split.weight_shards == 1
-            if single and whole and single.seconds * _AMPLE <= (self.job.deadline or math.inf):
+            if single and whole and self.packs(width) and single.seconds * _AMPLE <= (self.job.deadline or math.inf):
                 return
 
     def _alone(self, width: int) -> Batch | None:
         """The fastest split that fits, with weights divided only where whole ones do not; or else the smallest."""
         cluster = build_cluster(self.node, width, self.network)
-        tried = [
-            Batch(self.sampling, split, 1, cluster, self.constants) for split in splits(self.sampling, width, self.pins)
-        ]
+        ways = splits(self.sampling, width, self.pins)
+        ways = [split for split in ways if self.given_width or is_even(self.sampling, split)]
+        tried = [Batch(self.sampling, split, 1, cluster, self.constants) for split in ways]
         if not any(batch.fits for batch in tried):
             tried = [replace(batch, split=replace(batch.split, weight_shards=width)) for batch in tried]
         return min(tried, key=lambda one: (False, one.step_s) if one.fits else (True, one.peak_bytes), default=None)
@@ -112,8 +135,9 @@ class PipelineChoices:
         return found
 
     def quickest(self) -> Pipeline | None:
-        """For one request alone."""
-        singles = [one for one in map(self.alone, self.widths) if one and one.fits]
+        """For one request alone, among those of which there can be any number."""
+        unlimited = (width for width in self.widths if self.given_width or self.packs(width))
+        singles = [one for one in map(self.alone, unlimited) if one and one.fits]
         widths = (one.split.accelerators for one in sorted(singles, key=lambda one: one.seconds))
         return next((pipeline for width in widths for pipeline in self.of_width(width)), None)
 

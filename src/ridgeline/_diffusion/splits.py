@@ -26,6 +26,11 @@ def check_pins(sampling: Sampling, pins: Mapping[str, int | None]) -> None:
         raise InputError(f"{cause}. The nearest valid value is {sampling.passes}.", "cfg_parallel")
 
 
+def is_even(sampling: Sampling, split: Split) -> bool:
+    """Its ranks divide the tokens, or xDiT pads them."""
+    return (sampling.model.even_units or 0) % split.sequence_ranks == 0
+
+
 def splits(sampling: Sampling, accelerators: int, pins: Mapping[str, int | None]) -> list[Split]:
     found = [
         Split(cfg_parallel=guiding, ulysses=ulysses, ring=accelerators // guiding // ulysses)

@@ -8,10 +8,13 @@ from ridgeline._base.units import HOUR_S, MINUTE_S
 from ridgeline._diffusion.answer import DiffusionAnswer, SamplingChange
 from ridgeline._diffusion.batch import Sampling, Split
 from ridgeline._diffusion.fleet import DiffusionFleet
+from ridgeline._diffusion.splits import is_even
 from ridgeline._report.canvas import canvas_text
 from ridgeline._report.prices import basis_phrase, price_sentence, turn_sentence
 from ridgeline._report.render.document import Bullets, Code, Document, Facts, Paragraph, Section, Table
 from ridgeline._spec.diffusion_job import DiffusionJob
+
+_LONG_WAIT = 3  # times one request alone
 
 
 def noun(sampling: Sampling) -> str:
@@ -41,6 +44,7 @@ def split_text(split: Split) -> str:
 def work_text(sampling: Sampling) -> str:
     passes = " of two passes" if sampling.passes > 1 else ""
     how = [sampling.precision.name, "compiled" if sampling.compiled else "not compiled"]
+    how += ["two transformers in turn"] if sampling.model.transformers > 1 else []
     how += [f"{sampling.offload} offloaded"] if sampling.offload != "none" else []
     return f"{canvas_text(sampling.model.canvas)}; {show.plural(sampling.steps, 'step')}{passes}; {', '.join(how)}"
 
@@ -78,7 +82,14 @@ def fleet_facts(fleet: DiffusionFleet, job: DiffusionJob, sampling: Sampling) ->
     return facts
 
 
-def range_alerts(fleet: DiffusionFleet) -> Iterator[str]:
+def fleet_alerts(fleet: DiffusionFleet, job: DiffusionJob) -> Iterator[str]:
+    if (
+        job.rate
+        and not job.deadline
+        and fleet.meets_targets
+        and fleet.latency_s.at_percentile > _LONG_WAIT * fleet.request_s
+    ):
+        yield "With no deadline, the fleet is sized for the load alone, and most of that time is its queue. Give one."
     fast, slow = fleet.accelerators_range or (fleet.accelerators, fleet.accelerators)
     if slow is None:
         yield "At the slow end of the 80% range, no fleet of these meets the deadline. Time one before you commit."
@@ -86,9 +97,18 @@ def range_alerts(fleet: DiffusionFleet) -> Iterator[str]:
         yield f"Over the 80% range of its speed, it takes {fast:,} to {slow:,} accelerators."
 
 
+def _xdit_lacks(split: Split, sampling: Sampling) -> str | None:
+    if split.cfg_parallel > 1 and not sampling.model.xdit_splits_guidance:
+        return "run this model's guided passes side by side. For a fleet that it can start, set cfg_parallel to 1"
+    if not is_even(sampling, split):
+        return f"split this size among {split.sequence_ranks} ranks, which must divide {sampling.model.even_units:,}"
+    return None
+
+
 def xdit_flags(fleet: DiffusionFleet, sampling: Sampling) -> list[str] | None:
-    """None on hardware that xDiT is not for."""
-    if fleet.pipeline.batches[0].cluster.accelerator.software not in ("cuda", "rocm"):
+    """None for a replica that xDiT cannot start."""
+    software = fleet.pipeline.batches[0].cluster.accelerator.software
+    if software not in ("cuda", "rocm") or _xdit_lacks(fleet.layout, sampling):
         return None
     split, canvas = fleet.layout, sampling.model.canvas
     flags: dict[str, str | int] = {
@@ -110,6 +130,8 @@ def xdit_flags(fleet: DiffusionFleet, sampling: Sampling) -> list[str] | None:
 
 
 def xdit_section(fleet: DiffusionFleet, sampling: Sampling) -> Section | None:
+    if lacks := _xdit_lacks(fleet.layout, sampling):
+        return Section("The settings", [Paragraph(f"xDiT 0.7 cannot {lacks}.")], "in-full")
     if (flags := xdit_flags(fleet, sampling)) is None:
         return None
     lead = "One replica, as flags of xDiT 0.7. The queue and its batches are yours to set up."
@@ -166,7 +188,7 @@ def _options_table(options: Sequence[DiffusionFleet], job: DiffusionJob) -> Tabl
 
 
 def diffusion_alerts(answer: DiffusionAnswer) -> list[str]:
-    ranges = list(range_alerts(answer.options[0])) if answer.options else []
+    ranges = list(fleet_alerts(answer.options[0], answer.job)) if answer.options else []
     turn = [turn_sentence(answer.turn)] if answer.turn else []
     return [*answer.caveats, *ranges, *turn]
 

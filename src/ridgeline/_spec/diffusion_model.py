@@ -77,6 +77,9 @@ class DiffusionModel(Model):
     usual_steps: int
     usual_guidance: float
     classifier_free: bool
+    transformers: int  # of this shape, which take the steps in turn
+    even_units: int | None  # what xDiT's ranks must divide, where it does not pad
+    xdit_splits_guidance: bool
 
     @property
     def makes_video(self) -> bool:

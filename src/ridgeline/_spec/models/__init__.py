@@ -11,7 +11,13 @@ from ridgeline._base.files import read_json
 from ridgeline._spec.model import Model
 from ridgeline._spec.models.catalog import catalog_configs, catalog_name
 from ridgeline._spec.models.checkpoint import asked_checkpoint
-from ridgeline._spec.models.diffusion import diffusion_configs, diffusion_name, read_diffusion, unsupported
+from ridgeline._spec.models.diffusion import (
+    diffusion_configs,
+    diffusion_name,
+    read_diffusion,
+    unsupported,
+    with_pipeline,
+)
 from ridgeline._spec.models.gguf_model import read_gguf
 from ridgeline._spec.models.hub import QUANTIZER_FILE, download_config
 from ridgeline._spec.models.reader import model_from_config
@@ -33,7 +39,7 @@ def _resized(image_size: int | None) -> dict[str, int]:
 def _from_file(path: Path, name: str, image_size: int | None) -> Model:
     config = read_json(path)
     if "_class_name" in config and "model_type" not in config:
-        return read_diffusion(config, name, path)
+        return read_diffusion(with_pipeline(config, path), name, path)
     # timm's configs name a design and give no sizes.
     if "model_type" not in config and (design := catalog_name(str(config.get("architecture")))):
         config = catalog_configs()[design] | {"num_labels": config.get("num_classes") or 1}
@@ -59,7 +65,9 @@ def load_model(
     if exists and not is_folder and path.suffix.lower() == ".gguf":
         return read_gguf(path)
     if exists and not is_folder:
-        return _from_file(path, path.absolute().parent.name if path.stem == "config" else path.stem, image_size)
+        folder = path.absolute().parent
+        folder = folder.parent if folder.name == "transformer" else folder
+        return _from_file(path, folder.name if path.stem == "config" else path.stem, image_size)
     if known:
         return replace(_bundled(known, image_size), checkpoint=asked_checkpoint(text, known))
     if denoiser := diffusion_name(text):

@@ -6,24 +6,29 @@ import tomllib
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 from ridgeline._base import limits, show
 from ridgeline._base.errors import InputError
-from ridgeline._base.files import DATA, JsonObject
+from ridgeline._base.files import DATA, JsonObject, read_json
 from ridgeline._spec.diffusion_model import Canvas, DiffusionModel, VaeDecoder
 from ridgeline._spec.model import Attention, Block, FeedForward, Matrix, Model, Tower
 from ridgeline._spec.models.config import Config
-from ridgeline._spec.models.diffusion_blocks import DESIGNS
+from ridgeline._spec.models.diffusion_blocks import DESIGNS, Tokens
+from ridgeline._spec.models.hub import PIPELINE_FILE
 
 _LATENT_CHANNELS, _PACKED_CHANNELS = 16, 64  # of each VAE here; and as FLUX packs them, two by two
 _MODELLED = (
-    "Of diffusion models, Ridgeline has the transformers of FLUX.1, Stable Diffusion 3, Wan 2.1 and HunyuanVideo."
+    "Of diffusion models, Ridgeline has those of FLUX.1, Stable Diffusion 3, Wan and HunyuanVideo that start from text."
 )
 # Workloads that people ask for, and that no cost here describes.
 _UNSUPPORTED = {
     "a UNet": r"unet|sd-?xl|stable-?diffusion-?(xl|v?[12])|sd-?[12](\.\d)?$|kandinsky|animatediff",
-    "another diffusion model": r"qwen-?image|cogvideo|pixart|ltx-?video|mochi-1|hidream|flux.?2|flux.*-(kontext|fill)",
+    "another diffusion model": (
+        r"qwen-?image|cogvideo|pixart|ltx|mochi-1|hidream|flux.?2|flux.*-(kontext|fill)|dit-|sana\b|lumina|auraflow"
+        r"|z-image|open-?sora|hunyuan-?(dit|image|video-?1\.5)|(wan|hunyuan).*(i2v|vace)|wan.?2\.2-5b"
+    ),
     "a recommender": r"dlrm|dcn(-?v2)?$|deepfm|wide-?(and-)?deep|two-?tower|hstu|recommender|torchrec",
 }
 
@@ -102,9 +107,22 @@ def _check_canvas(canvas: Canvas, name: str, decoder: VaeDecoder, patch: tuple[i
         raise InputError(f"{cause}. The nearest valid value is {_nearest(canvas.frames, unit, first)}.", "frames")
 
 
+def with_pipeline(config: JsonObject, path: Path) -> JsonObject:
+    """Adds what only the pipeline around a transformer's config says: what it starts from, and a second transformer."""
+    index_path = path.absolute().parent.parent / PIPELINE_FILE
+    if not (path.absolute().parent.name.startswith("transformer") and index_path.is_file()):
+        return config
+    index, usual = read_json(index_path), _tables()["pipelines"].get(str(config["_class_name"]))
+    if usual and (kind := str(index.get("_class_name"))) != usual["class"]:
+        raise InputError(f"{index_path}: {kind[:80]!r} is unsupported. {_MODELLED}")
+    second = index.get("transformer_2")
+    return config | ({"_transformers": 2} if isinstance(second, list) and any(second) else {})
+
+
 def read_diffusion(
-    config: Mapping[str, Any], name: str, place: object = None, canvas: Canvas | None = None
+    config: Mapping[str, Any], name: str, place: object = None, canvas: Canvas | None = None, ranks: int = 1
 ) -> DiffusionModel:
+    """With `ranks`, its counts are the sums of what so many ranks do when they split a sequence."""
     read = Config(config, f"{place or name}: ")
     if (kind := read.text("_class_name")) not in DESIGNS:
         if kind.endswith("Pipeline"):
@@ -129,7 +147,8 @@ def read_diffusion(
     _check_canvas(canvas, name, decoder, patch)
     positions = ((canvas.frames - 1) // decoder.frames_per_latent + 1) * canvas.height * canvas.width
     tokens = positions // decoder.pixels_per_latent**2 // math.prod(patch)
-    design = design_of(read, patch, tokens, canvas.text_tokens)
+    design = design_of(read, patch, Tokens(tokens, canvas.text_tokens, ranks))
+    units = {"tokens": tokens, "rows": canvas.height // decoder.pixels_per_latent // patch[1]}
     encoders = tuple(_encoder(encoder, canvas.text_tokens) for encoder in usual["encoders"])
     model = DiffusionModel(
         name=name,
@@ -152,11 +171,18 @@ def read_diffusion(
         usual_steps=usual["steps"],
         usual_guidance=usual["guidance"],
         classifier_free=usual.get("classifier_free", False),
+        transformers=read.size("_transformers", 1, 2),
+        even_units=units.get(usual.get("ranks_divide")),
+        xdit_splits_guidance=usual.get("xdit_splits_guidance", True),
     )
     if model.parameters > limits.MODEL_PARAMETERS:
         most = show.count(limits.MODEL_PARAMETERS)
         raise InputError(f"{read.place}describes {show.count(model.parameters)} parameters; the limit is {most}.")
     return model
+
+
+def shared_by(model: DiffusionModel, ranks: int) -> DiffusionModel:
+    return model if ranks == 1 else read_diffusion(model.config, model.name, canvas=model.canvas, ranks=ranks)
 
 
 def at_size(model: Model, size: tuple[int, int] | None, frames: int | None, text_tokens: int | None) -> Model:

@@ -17,6 +17,13 @@ Patch = tuple[int, int, int]  # latent frames, height and width
 
 
 @dataclass(frozen=True)
+class Tokens:
+    image: int
+    prompt: int
+    ranks: int = 1  # that share them
+
+
+@dataclass(frozen=True)
 class Design:
     hidden: int
     layers: int
@@ -29,7 +36,12 @@ class _Parts:
     heads: int
     head_dim: int
     image: int  # tokens
-    text: int
+    prompt: int
+    copies: int  # of the prompt, where each rank of a split sequence works through all of it
+
+    @property
+    def text(self) -> int:
+        return self.prompt * self.copies
 
     @property
     def hidden(self) -> int:
@@ -78,15 +90,18 @@ class _Parts:
             own_residual=own_residual,
         )
 
+    def joint(self, matrices: list[StreamMatrix], norms: int, **more: object) -> StreamAttention:
+        return self.attention(matrices, self.image + self.text, norms, keys=self.image + self.prompt, **more)
+
     def two_streams(self, *, qk_norm: bool = True, rotary: bool = True, text_goes_on: bool = True) -> list[Sublayer]:
         matrices = [self.modulation(6), *self.projections(self.image), self.modulation(6 if text_goes_on else 2)]
         matrices += self.projections(self.text, "qkvo" if text_goes_on else "qkv")
-        joint = self.attention(matrices, self.image + self.text, 4 * self.head_dim * qk_norm, streams=2, rotary=rotary)
+        joint = self.joint(matrices, 4 * self.head_dim * qk_norm, streams=2, rotary=rotary)
         return [joint, self.mlp(self.image), *([self.mlp(self.text)] if text_goes_on else [])]
 
     def one_stream(self, width: int | None = None) -> list[Sublayer]:
         tokens = self.image + self.text
-        attention = self.attention([self.modulation(3), *self.projections(tokens)], tokens, 2 * self.head_dim)
+        attention = self.joint([self.modulation(3), *self.projections(tokens)], 2 * self.head_dim)
         return [attention, self.mlp(tokens, width, own_residual=False)]
 
     def ends(self, patch_values: tuple[int, int], others: list[StreamMatrix], vectors: int = 0) -> Embedders:
@@ -106,8 +121,11 @@ def _counted(*groups: tuple[list[Sublayer], int]) -> tuple[Block, ...]:
     return tuple(Block(sublayer, count) for sublayer, count in counts.items() if count)
 
 
-def _parts(config: Config, heads: int, head_dim: int, image: int, text: int) -> _Parts:
-    return _Parts(config.size("num_attention_heads", heads), config.size("attention_head_dim", head_dim), image, text)
+def _parts(config: Config, heads: int, head_dim: int, tokens: Tokens, *, joint: bool = True) -> _Parts:
+    """As in xDiT, ranks share a prompt only if it is attended jointly and they divide it."""
+    copies = 1 if joint and tokens.prompt % tokens.ranks == 0 else tokens.ranks
+    heads, head_dim = config.size("num_attention_heads", heads), config.size("attention_head_dim", head_dim)
+    return _Parts(heads, head_dim, tokens.image, tokens.prompt, copies)
 
 
 def _depth(config: Config, key: str, default: int) -> int:
@@ -119,19 +137,21 @@ def _channels(config: Config, usual: int, patch: Patch) -> tuple[int, int]:
     return inputs * math.prod(patch), config.size("out_channels", inputs) * math.prod(patch)
 
 
-def _flux(config: Config, patch: Patch, image: int, text: int) -> Design:
-    parts = _parts(config, 24, 128, image, text)
+def _flux(config: Config, patch: Patch, tokens: Tokens) -> Design:
+    parts = _parts(config, 24, 128, tokens)
     double, single = config.size("num_layers", 19, limits.MODEL_LAYERS), _depth(config, "num_single_layers", 38)
     others = [*parts.embedding(_TIME_CHANNELS), *parts.embedding(config.size("pooled_projection_dim", 768))]
     others += parts.embedding(_TIME_CHANNELS) if config.flag("guidance_embeds") else []
-    others += [parts.matrix("text", config.size("joint_attention_dim", 4096), parts.hidden, text), parts.modulation(2)]
+    others += [parts.matrix("text", config.size("joint_attention_dim", 4096), parts.hidden, parts.text)]
+    others += [parts.modulation(2)]
     ends = parts.ends(_channels(config, 64, (1, 1, 1)), others)  # its pipeline packs the patches
     blocks = _counted((parts.two_streams(), double), (parts.one_stream(), single), ([ends], 1))
     return Design(parts.hidden, double + single, blocks, joint=True)
 
 
-def _stable_diffusion_3(config: Config, patch: Patch, image: int, text: int) -> Design:
-    parts, normed = _parts(config, 18, 64, image, text), bool(config.get("qk_norm"))
+def _stable_diffusion_3(config: Config, patch: Patch, tokens: Tokens) -> Design:
+    parts, normed = _parts(config, 18, 64, tokens), bool(config.get("qk_norm"))
+    image, text = parts.image, parts.text
     layers, dual = config.size("num_layers", 18, limits.MODEL_LAYERS), config.counts("dual_attention_layers") or []
     second = parts.attention(
         [parts.modulation(3), *parts.projections(image)], image, 2 * parts.head_dim * normed, rotary=False
@@ -147,13 +167,13 @@ def _stable_diffusion_3(config: Config, patch: Patch, image: int, text: int) -> 
     return Design(parts.hidden, layers, blocks, joint=True)
 
 
-def _wan(config: Config, patch: Patch, image: int, text: int) -> Design:
-    parts, layers = _parts(config, 40, 128, image, text), config.size("num_layers", 40, limits.MODEL_LAYERS)
-    hidden = parts.hidden
+def _wan(config: Config, patch: Patch, tokens: Tokens) -> Design:
+    parts, layers = _parts(config, 40, 128, tokens, joint=False), config.size("num_layers", 40, limits.MODEL_LAYERS)
+    hidden, image, text = parts.hidden, parts.image, parts.text
     own = parts.attention(parts.projections(image), image, 8 * hidden)  # two norms, and a table of six vectors
     crossing = [*parts.projections(image, "qo"), *parts.projections(text, "kv")]
     norms = hidden * (4 if config.flag("cross_attn_norm", True) else 2)
-    cross = parts.attention(crossing, image, norms, keys=text, cross=True, rotary=False)
+    cross = parts.attention(crossing, image, norms, keys=parts.prompt, cross=True, rotary=False)
     others = [*parts.embedding(config.size("freq_dim", _TIME_CHANNELS)), parts.modulation(6)]
     others += parts.embedding(config.size("text_dim", 4096), text)
     layer: list[Sublayer] = [own, cross, parts.mlp(image, config.size("ffn_dim", 13824))]
@@ -161,11 +181,15 @@ def _wan(config: Config, patch: Patch, image: int, text: int) -> Design:
     return Design(hidden, layers, _counted((layer, layers), ([ends], 1)), joint=False)
 
 
-def _hunyuan_video(config: Config, patch: Patch, image: int, text: int) -> Design:
-    parts, text_width = _parts(config, 24, 128, image, text), config.size("text_embed_dim", 4096)
+def _hunyuan_video(config: Config, patch: Patch, tokens: Tokens) -> Design:
+    parts, text_width = _parts(config, 24, 128, tokens), config.size("text_embed_dim", 4096)
+    text = parts.text
     double, single = config.size("num_layers", 20, limits.MODEL_LAYERS), _depth(config, "num_single_layers", 40)
     refining = parts.attention([parts.modulation(2), *parts.projections(text)], text, 4 * parts.hidden)
-    refiner: list[Sublayer] = [replace(refining, rotary=False, qk_norm=False, cross=True), parts.mlp(text)]
+    refiner: list[Sublayer] = [
+        replace(refining, keys=parts.prompt, rotary=False, qk_norm=False, cross=True),
+        parts.mlp(text),
+    ]
     others = [*parts.embedding(_TIME_CHANNELS), *parts.embedding(config.size("pooled_projection_dim", 768))]
     others += parts.embedding(_TIME_CHANNELS) if config.flag("guidance_embeds", True) else []
     others += [*parts.embedding(_TIME_CHANNELS), *parts.embedding(text_width)]
@@ -192,7 +216,7 @@ def _square_patch(config: Config) -> Patch:
 
 
 # By class: its patch, its blocks, and the keys with which it is another model.
-DESIGNS: dict[str, tuple[Callable[[Config], Patch], Callable[[Config, Patch, int, int], Design], tuple[str, ...]]] = {
+DESIGNS: dict[str, tuple[Callable[[Config], Patch], Callable[[Config, Patch, Tokens], Design], tuple[str, ...]]] = {
     "FluxTransformer2DModel": (lambda config: (1, 2, 2), _flux, ()),
     "SD3Transformer2DModel": (_square_patch, _stable_diffusion_3, ()),
     "WanTransformer3DModel": (_wan_patch, _wan, ("image_dim", "added_kv_proj_dim")),

@@ -6,6 +6,7 @@ from pathlib import Path
 from ridgeline._base.errors import InputError, missing_extra
 
 QUANTIZER_FILE = "hf_quant_config.json"  # TensorRT Model Optimizer keeps its settings in a file of their own
+PIPELINE_FILE = "model_index.json"  # of a diffusers pipeline
 _BY_HAND = "or download its config.json and give that path."
 
 
@@ -15,7 +16,11 @@ def download_config(repository: str, option: str | None) -> Path:
     except ImportError:
         raise InputError(str(missing_extra("hub", f"{repository} is not a file, and fetching it")), option) from None
     try:
-        config = Path(hf_hub_download(repository, "config.json"))
+        try:
+            config = Path(hf_hub_download(repository, "config.json"))
+        except errors.EntryNotFoundError:  # a diffusers pipeline has a folder for each part
+            hf_hub_download(repository, PIPELINE_FILE)
+            return Path(hf_hub_download(repository, "transformer/config.json"))
         # It lands beside the config. Most models have none; offline, one that was fetched before is still there.
         with suppress(errors.EntryNotFoundError):
             hf_hub_download(repository, QUANTIZER_FILE)

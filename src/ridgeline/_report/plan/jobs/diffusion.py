@@ -52,7 +52,7 @@ class DiffusionReport(JobReport):
 
     def alerts(self) -> Iterator[str]:
         if fleet := self.service.fleet_with_range:
-            yield from words.range_alerts(fleet)
+            yield from words.fleet_alerts(fleet, self.service.sizer.job)
 
     def launch_section(self) -> Section | None:
         return words.xdit_section(self.fleet, self.service.sizer.sampling) if self.service.fleet else None
