@@ -1,5 +1,6 @@
 import json
 
+import numpy as np
 import pytest
 
 import ridgeline
@@ -7,7 +8,10 @@ from ridgeline import InputError
 from ridgeline._cost.constants import default_constants
 from ridgeline._plan.planner import make_plan
 from ridgeline._rl.configs import read_rl_config
+from ridgeline._rl.setup import settle_rl
+from ridgeline._spec.models import load_model
 from ridgeline._spec.prices import choose_prices
+from ridgeline._spec.rl_job import RlJob
 from ridgeline._spec.workload import read_workload
 
 SMALL = {"model": "qwen3-8b", "prompts": 32, "response_tokens": 500, "max_response_tokens": 2048, "steps": 100}
@@ -87,6 +91,11 @@ def test_a_run_goes_along_the_whole_chain(tmp_path):
         ({"placement": "colocated", "off_policy_steps": 1}, 16, "nearest valid value is 0"),
         ({"stack": "verl"}, 16, "rl.stack: names the trainer.*`framework`"),
         ({"prompt_tokens": 600, "max_prompt_tokens": 512}, 16, "rl.prompt_tokens: .*nearest valid value is 512"),
+        (
+            {"placement": "colocated"},
+            56,
+            "256 answers cannot be shared.*cluster.accelerators.*nearest valid value is 48",
+        ),
         ({"model": "resnet-50"}, 16, "generates no text"),
     ],
 )
@@ -220,3 +229,107 @@ def test_a_config_that_lets_answers_run_on_is_told_so(tmp_path):
 def test_a_trainer_that_the_overrides_cannot_start_is_named(stack, gaps):
     asked = SMALL | {"stack": stack, "placement": "colocated"}
     assert figures({"rl": asked, "cluster": {"accelerators": 8}}).chosen.overrides.gaps == gaps
+
+
+@pytest.mark.parametrize("name", ["run.sh", "verl.yaml", "nemo.yaml"])
+def test_train_sends_an_rl_config_to_plan(tmp_path, name):
+    texts = {"run.sh": VERL, "verl.yaml": "actor_rollout_ref: {rollout: {n: 4}}", "nemo.yaml": NEMO_BASE}
+    (tmp_path / name).write_text(texts[name])
+    with pytest.raises(InputError, match="ridgeline plan --config"):
+        ridgeline.train(config=tmp_path / name, on="h100")
+
+
+@pytest.mark.parametrize("count", [1, 8, 32])
+def test_the_heaviest_micro_batch_is_near_that_of_a_plain_simulation(count):
+    job = RlJob(model="qwen3-8b", response_tokens=1000, max_response_tokens=8192, micro_batch=count)
+    setup = settle_rl(job, load_model(job.model), default_constants())
+    drawn = setup.prompt_tokens + setup.lengths.at(np.random.default_rng(0).random((50_000, count)))
+    assert 0.95 < setup.heaviest_tokens / drawn.sum(axis=1).max() < 1.2
+
+
+def test_micro_batches_of_short_answers_fit_where_as_many_longest_would_not(tmp_path):
+    keys = "data.max_response_length=8192 actor_rollout_ref.actor.ppo_micro_batch_size_per_gpu=8 "
+    (tmp_path / "run.sh").write_text(VERL + keys)
+    assert figures({"rl": {"response_tokens": 500}}, tmp_path / "run.sh").chosen
+    (tmp_path / "run.sh").write_text(VERL + keys + "actor_rollout_ref.model.use_remove_padding=false")
+    assert figures({"rl": {"response_tokens": 500}}, tmp_path / "run.sh").chosen is None
+
+
+def test_nemo_rl_is_given_what_its_checks_ask_for():
+    asked = SMALL | {"framework": "nemo-rl", "placement": "colocated", "tp": 4, "generation_precision": "fp8"}
+    words = set(figures({"rl": asked, "cluster": {"accelerators": 8}}).chosen.overrides.words)
+    assert {"policy.train_micro_batch_size=1", "policy.logprob_batch_size=1"} <= words
+    assert "loss_fn.use_importance_sampling_correction=true" in words
+
+
+def test_a_guessed_prompt_does_not_shorten_a_recipes_answers(tmp_path):
+    (tmp_path / "base.yaml").write_text(NEMO_BASE)
+    words = figures({"rl": {"response_tokens": 500}}, tmp_path / "base.yaml").chosen.overrides.words
+    assert not any("max_new_tokens" in word for word in words)
+
+
+def test_a_section_that_overrides_drops_what_it_inherits(tmp_path):
+    (tmp_path / "base.yaml").write_text(NEMO_BASE)
+    (tmp_path / "own.yaml").write_text(
+        "defaults: base.yaml\nloss_fn: {_override_: true}\ncluster: {num_nodes: '${max:2, ${sub:4, 1}}'}"
+    )
+    assert {"rl.reference_model": False, "cluster.accelerators": 24}.items() <= settings(tmp_path / "own.yaml").items()
+
+
+def test_a_verl_scripts_own_yaml_is_read_or_named(tmp_path):
+    (script := tmp_path / "run.sh").write_text(VERL + "--config-path=$PWD/config --config-name='tools'")
+    assert any("tools.yaml was not found" in each for each in read_rl_config(script).warnings)
+    (tmp_path / "tools.yaml").write_text(
+        "defaults: [ppo_trainer]\ndata: {train_batch_size: 8}\ntrainer: {n_gpus_per_node: 4}"
+    )
+    assert {"rl.prompts": 64, "cluster.accelerators": 8}.items() <= settings(script).items()
+
+
+@pytest.mark.parametrize(
+    ("words", "named"),
+    [
+        ("algorithm.adv_estimator=gae critic.model.path=Qwen/Qwen3-0.6B", "critic.model.path"),
+        ("actor_rollout_ref.rollout.free_cache_engine=False", "free_cache_engine"),
+        ("model_engine=veomni", "veomni"),
+    ],
+)
+def test_what_a_script_sets_and_the_plan_leaves_out_is_named(tmp_path, words, named):
+    (tmp_path / "run.sh").write_text(VERL + words)
+    config = read_rl_config(tmp_path / "run.sh")
+    assert named in " ".join([*config.warnings, *(each.key for each in config.unpriced)])
+
+
+def test_fewer_lengths_than_a_step_has_are_said_to_hide_its_longest(tmp_path):
+    (tmp_path / "lengths.csv").write_text("output_tokens\n" + "100\n900\n" * 8)
+
+    def warnings(**keys):
+        job = RlJob(model="qwen3-8b", lengths=tmp_path / "lengths.csv", **keys)
+        return settle_rl(job, load_model(job.model), default_constants()).warnings
+
+    assert "likely longer" in warnings()[0]
+    assert not warnings(prompts=2)
+    assert not warnings(max_response_tokens=800)
+
+
+def test_one_small_card_is_told_what_would_fit_on_it():
+    asked = SMALL | {"lora_rank": 32, "prompts": 8}
+    result = ridgeline.plan({"rl": asked, "cluster": {"accelerators": 1}}, on="rtx-4090")
+    assert any(each.feasible and each.settings.get("rl.gpu_memory_utilization") for each in result.remedies)
+
+
+def test_idle_accelerators_are_offered_back_and_each_remedy_gives_what_it_promised():
+    tables = {"rl": SMALL | {"prompts": 8, "max_response_tokens": 16384}, "cluster": {"accelerators": 32}}
+    result = ridgeline.plan(tables)
+    assert any(each.settings.get("cluster.accelerators") == 16 for each in result.remedies)
+    for remedy in result.remedies:
+        workload = read_workload(tables).changed(remedy.settings)
+        prices = choose_prices([workload.nodes[0].accelerator.key])
+        again = make_plan(workload, default_constants(), prices, studied=False).run
+        assert again.wall_s == pytest.approx(remedy.wall_s)
+
+
+def test_stale_answers_are_offered_only_where_the_search_would_use_them():
+    asked = SMALL | {"placement": "colocated", "generation_tp": 1, "max_response_tokens": 500, "prompts": 256}
+    result = ridgeline.plan({"rl": asked, "cluster": {"accelerators": 2}}, on="b200")
+    assert result.remedies
+    assert not any("lag" in each.change for each in result.remedies)

@@ -94,3 +94,11 @@ def test_no_replica_given_by_hand_beats_the_search():
     best = planner(**keys).search(cluster(32)).best
     by_hand = [planner(**keys, generation_tp=tp).search(cluster(32)).best.step_s for tp in (2, 4, 8, 16, 32)]
     assert best.step_s == pytest.approx(min(by_hand))
+
+
+def test_an_optimizer_on_the_host_moves_adams_state_there_and_costs_time():
+    pins = {"placement": "colocated", "tp": 1, "pp": 1, "cp": 1, "recompute": "full", "micro_batch_tokens": 8192}
+    on_device, on_host = (planner(**pins, cpu_optimizer=on).search(cluster(8)).best for on in (False, True))
+    assert on_device.learner.state_bytes - on_host.learner.state_bytes == pytest.approx(8.03e9 * 12 / 8, rel=0.02)
+    assert on_host.learner.host_bytes(False) - on_device.learner.host_bytes(False) >= 8.03e9 * 12
+    assert on_host.phases_s["training"] > on_device.phases_s["training"]

@@ -20,7 +20,7 @@ from ridgeline._spec.model import Attention, Model
 from ridgeline._spec.rl_job import TRAINER_PINS, RlJob
 from ridgeline._spec.training_job import TrainingJob
 from ridgeline._training.confidence import memory_range_factor
-from ridgeline._training.memory import host_room_bytes, peak_memory, resting_bytes
+from ridgeline._training.memory import Memory, host_room_bytes, peak_memory, resting_bytes
 from ridgeline._training.setup import Setup, settle
 from ridgeline._training.space import valid_layouts
 from ridgeline._training.stages import holdings, whole_model
@@ -28,7 +28,7 @@ from ridgeline._training.states import weight_bytes
 from ridgeline._training.step import Breakdown, Step, model_flops, predict_forward, predict_step
 
 _ROUNDING_TOKENS = 256  # the longest sequence is padded, so that tensor and context ranks divide it
-_USUAL_PACKS = (4096, 8192, 16384)  # tokens for each context rank
+_USUAL_PACKS = (0, 4096, 8192, 16384)  # tokens for each context rank; the least is the longest sequence
 TIGHT_HANDICAP = 1.05
 _FSDP = ("fsdp", "fsdp2", "dtensor")
 
@@ -50,7 +50,7 @@ class Learner:
         """As sequences of the length at which attention costs the same. Some rank has the longest to itself."""
         rl, dp = self.rl, self.layout.dp
         tokens = np.maximum(answers * rl.mean_tokens / dp, rl.prompt_tokens + rl.lengths.longest(answers))
-        packs = np.ceil(tokens / self.pack_tokens)
+        packs = np.ceil(answers / dp / rl.job.micro_batch if rl.job.micro_batch else tokens / self.pack_tokens)
         setup = replace(self.setup, seq_len=rl.attended_tokens, global_batch=dp * tokens / rl.attended_tokens)
         return setup, replace(self.layout, micro_batch=tokens / packs / rl.attended_tokens)
 
@@ -102,11 +102,15 @@ class Learner:
         return total(shards) / self.layout.pp * weight_bytes(self.setup)
 
     @cached_property
-    def memory_bytes(self) -> dict[str, Values]:
-        """At the peak of a full pack. The reference's weights wait on the host."""
+    def _peak(self) -> Memory:
         full = replace(self.layout, micro_batch=self.pack_tokens / self.setup.seq_len)
         setup = replace(self.setup, global_batch=self.packs * full.dp * full.micro_batch)
-        items = peak_memory(setup, full, self.constants).items_bytes
+        return peak_memory(setup, full, self.constants)
+
+    @cached_property
+    def memory_bytes(self) -> dict[str, Values]:
+        """At the peak of a full pack. The reference's weights wait on the host."""
+        items = self._peak.items_bytes
         return items | ({"critic": self.state_bytes} if self.rl.critic and not self.rl.job.offload else {})
 
     @property
@@ -118,20 +122,22 @@ class Learner:
         """The high end of its memory's range does not fit."""
         return self.memory_share * memory_range_factor(self.setup, self.constants) > 1
 
+    def _waiting_bytes(self, colocated: bool) -> Values:
+        """Of one accelerator: the reference, and the state of each model that waits its turn on the host."""
+        waiting = self.rl.job.offload * (self.models if colocated or self.rl.critic else 0)
+        return self.reference_bytes + waiting * self.state_bytes
+
     def host_bytes(self, colocated: bool) -> Values:
-        """In one node: the reference, and the state of each model that waits its turn there."""
-        cluster, job = self.setup.cluster, self.rl.job
-        waiting = job.offload * (self.models if colocated or self.rl.critic else 0)
-        return (self.reference_bytes + waiting * self.state_bytes) * min(cluster.node.count, cluster.accelerators)
+        """In one node."""
+        ranks = min(self.setup.cluster.node.count, self.setup.cluster.accelerators)
+        return ranks * self._waiting_bytes(colocated) + self.models * self._peak.host_bytes
 
     def fits(self, colocated: bool) -> Values:
         return (self.memory_share <= 1) & (self.host_bytes(colocated) <= host_room_bytes(self.setup.cluster))
 
     def swapping_s(self, colocated: bool, bytes_per_s: Values) -> Values:
         """Whatever waits on the host comes over, and trained state goes back."""
-        cluster = self.setup.cluster
-        waiting_bytes = self.host_bytes(colocated) / min(cluster.node.count, cluster.accelerators)
-        link = cluster.accelerator.host_link_bytes_per_s
+        waiting_bytes, link = self._waiting_bytes(colocated), self.setup.cluster.accelerator.host_link_bytes_per_s
         return (2 * waiting_bytes - self.reference_bytes) / np.minimum(bytes_per_s, link) if link else 0.0
 
     @property
@@ -155,7 +161,7 @@ class Learner:
 
     @property
     def seconds(self) -> Values:
-        return total(self.breakdown_s.values()) * self.constants.get("rl.trainer_slowdown")
+        return total(self.breakdown_s.values()) * self.rl.slowdown("trainer", self.constants)
 
     def best(self, colocated: bool) -> list["Learner"]:
         """The fastest that fits and, if its state stays beside the engine, the leanest too; or else the nearest."""
@@ -177,17 +183,19 @@ def on_fsdp(job: RlJob) -> bool:
 
 def _training_job(rl: RlSetup) -> TrainingJob:
     job, longest = rl.job, -(-rl.longest_tokens // _ROUNDING_TOKENS) * _ROUNDING_TOKENS
-    given = {name: getattr(job, name) for name in ("model", "precision", "lora_rank", *TRAINER_PINS)}
+    given = {name: getattr(job, name) for name in ("model", "precision", "lora_rank", "loss", *TRAINER_PINS)}
     fixed: dict[str, object] = {
         "seq_len": longest,
         "global_batch": rl.train_batch,
         "micro_batch": 1,
         "virtual_stages": 1,
+        "offload": job.cpu_optimizer,
     }
     if not on_fsdp(job):
         return check(TrainingJob, given | fixed | {"stack": job.stack or "megatron"})
     fixed |= {"pp": job.pp or 1, "ep": job.ep or 1, "sharding": job.sharding or "zero3", "stack": "torchtitan"}
-    if job.framework == "verl":
+    if job.framework == "verl":  # its loss is FlashAttention's, which writes the gradient over the logits
+        fixed["loss"] = job.loss or "inplace"
         return check(TrainingJob, given | fixed | {"tp": job.tp or 1, "context_exchange": "ulysses"})
     return check(TrainingJob, given | fixed | {"cp": job.cp or 1})  # NeMo-RL cannot pack across its context ranks
 
@@ -208,20 +216,20 @@ def _offered(layouts: Layout, job: TrainingJob, model: Model) -> Layout:
     kept &= stages & (job.cp is not None or cp & (cp - 1) == 0)
     if not kept.any():
         cause = f"{job.global_batch:,} answers cannot be shared evenly by any usual layout of these accelerators."
-        raise InputError(f"{cause} Take a batch that their number divides.", "global_batch")
+        raise InputError(cause, "global_batch")
     return layouts.take(kept)
 
 
 def learners(rl: RlSetup, cluster: Cluster, constants: Constants) -> Learner:
     """Every layout that can be launched, with each size of pack."""
     job = _training_job(rl)
-    setup = settle(job, rl.model, cluster)
     try:
+        setup = settle(job, rl.model, cluster)
         layouts = _offered(valid_layouts(job, setup), job, rl.model)
     except InputError as error:
-        names = {"global_batch": "train_batch"}
+        names = {"global_batch": "train_batch", "offload": "cpu_optimizer"}
         raise InputError(Problem(p.cause, names.get(p.option or "", p.option)) for p in error.problems) from None
-    longest, given = float(setup.seq_len), rl.job.micro_batch_tokens
+    longest, given = float(setup.seq_len), rl.job.micro_batch_tokens or rl.heaviest_tokens
     if given and given < rl.longest_tokens:
         cause = f"cannot hold a prompt and its longest answer. The nearest valid value is {rl.longest_tokens}."
         raise InputError(cause, "micro_batch_tokens")

@@ -10,6 +10,7 @@ from ridgeline._spec.hardware import Cluster
 from ridgeline._spec.layout import FULL
 
 RELEASES = {"verl": "verl 0.9.1", "nemo-rl": "NeMo-RL's GRPO recipes"}
+_NEMO_CHECKS_TP = 4  # from here NeMo-RL refuses unequal batches for training and log-probabilities, even when packing
 _Keys = dict[str, Setting]
 
 
@@ -99,6 +100,8 @@ def _verl(step: RlStep) -> _Keys:
     keys |= _under("data", train_batch_size=rl.prompts, max_response_length=rl.lengths.cap)
     if rl.job.epochs > 1:
         keys["actor_rollout_ref.actor.ppo_epochs"] = rl.job.epochs
+    if rl.job.loss == "fused":
+        keys["actor_rollout_ref.model.use_fused_kernels"] = True
     if rl.job.max_prompt_tokens:
         keys["data.max_prompt_length"] = rl.job.max_prompt_tokens
     keys |= _verl_trained(step, "actor_rollout_ref.actor", "fsdp_config", "actor_rollout_ref.model")
@@ -138,8 +141,9 @@ def _nemo_rl(step: RlStep) -> _Keys:
     (hosts, each), full = _hosts(step.cluster, step.cluster.accelerators), bool(learner.layout.recompute == FULL)
     keys = _under("cluster", num_nodes=hosts, gpus_per_node=each)
     keys |= _under("grpo", num_prompts_per_step=rl.prompts, num_generations_per_prompt=rl.samples_per_prompt)
-    keys |= {"policy.train_global_batch_size": rl.train_batch, "policy.generation.max_new_tokens": rl.lengths.cap}
-    keys["policy.max_total_sequence_length"] = rl.longest_tokens
+    keys |= _under("policy", train_global_batch_size=rl.train_batch, max_total_sequence_length=rl.longest_tokens)
+    if rl.job.max_response_tokens or not rl.job.max_total_tokens:  # else an answer has whatever its prompt leaves
+        keys["policy.generation.max_new_tokens"] = rl.job.max_response_tokens or rl.lengths.cap
     keys |= {"policy.dtensor_cfg.enabled": fsdp, "policy.megatron_cfg.enabled": not fsdp}
     if fsdp:
         keys |= _under(
@@ -162,6 +166,8 @@ def _nemo_rl(step: RlStep) -> _Keys:
             **_end_stages(step),
         )
     keys["policy.make_sequence_length_divisible_by"] = axes["tp"] * (2 * axes["cp"] if axes["cp"] > 1 else 1)
+    if axes["tp"] >= _NEMO_CHECKS_TP:
+        keys |= _under("policy", train_micro_batch_size=1, logprob_batch_size=1)
     used, unused = "policy.sequence_packing", "policy.dynamic_batching"
     if fsdp and axes["cp"] > 1:  # its FSDP worker refuses to pack across context ranks
         used, unused = unused, used
@@ -175,6 +181,8 @@ def _nemo_rl(step: RlStep) -> _Keys:
     )
     if replica.precision.name == "fp8":
         keys["policy.generation.vllm_cfg.precision"] = "fp8"
+    if lag or replica.precision.name == "fp8":  # it refuses either without
+        keys["loss_fn.use_importance_sampling_correction"] = True
     keys |= {"policy.generation.colocated.enabled": step.colocated, "grpo.async_grpo.enabled": lag > 0}
     if not step.colocated:
         generating_hosts, each = _hosts(step.cluster, step.generation.accelerators)
@@ -182,7 +190,7 @@ def _nemo_rl(step: RlStep) -> _Keys:
         keys |= _under(resources, num_nodes=generating_hosts if hosts > 1 else None, gpus_per_node=each)
     if lag:
         keys |= {"grpo.async_grpo.max_trajectory_age_steps": lag, "++grpo.async_grpo.in_flight_weight_updates": True}
-        keys |= {"policy.generation.vllm_cfg.async_engine": True, "loss_fn.use_importance_sampling_correction": True}
+        keys["policy.generation.vllm_cfg.async_engine"] = True
     return keys
 
 
@@ -211,6 +219,9 @@ def _gaps(step: RlStep) -> list[str]:
         "a pool of part of a host": not verl and cluster.accelerators > host and step.generation.accelerators % host,
         "keeping the trainer's state in place": not verl and step.colocated and not job.offload,
         "the trainer's sharding": job.sharding not in (None, "zero3" if on_fsdp(job) else "zero1"),
+        "micro-batches that are counted in answers": job.micro_batch,
+        f"the {job.loss} loss": job.loss and not (verl and job.loss in ("fused", "inplace")),
+        "the optimizer on the host": job.cpu_optimizer,
         "selective recompute": job.recompute == "selective",
     }
     return [what for what, lacks in lacking.items() if lacks]

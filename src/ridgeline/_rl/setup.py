@@ -1,6 +1,8 @@
 """An RL job with every default settled."""
 
+import math
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
@@ -17,6 +19,7 @@ from ridgeline._spec.rl_job import MOST_ANSWERS, RlJob
 _USUAL_PROMPTS, _USUAL_SAMPLES, _USUAL_PROMPT_TOKENS = 256, 8, 256
 _USUAL_CAP, _CAP_OVER_MEAN = 8192, 4
 _LONGEST_OVER_MEAN = 2  # of prompts
+_UNLUCKY = 5  # standard deviations: with so long a tail, once in some tens of thousands of micro-batches
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -47,6 +50,20 @@ class RlSetup:
     @property
     def mean_tokens(self) -> float:
         return self.prompt_tokens + self.lengths.mean
+
+    @property
+    def heaviest_tokens(self) -> int | None:
+        """Of all a run's micro-batches, where they are counted in answers: the longest, and an unlucky rest."""
+        if not (count := self.job.micro_batch):
+            return None
+        rest = (count - 1) * self.mean_tokens + _UNLUCKY * self.lengths.deviation * math.sqrt(count - 1)
+        return min(self.longest_tokens + math.ceil(rest), count * self.longest_tokens)
+
+    def slowdown(self, part: Literal["generation", "trainer"], constants: Constants) -> float:
+        """Of the framework, over the engine or the trainer alone."""
+        return constants.get(f"rl.{part}_slowdown") * (
+            constants.get("rl.experts_slowdown") if self.model.experts else 1
+        )
 
     @property
     def attended_tokens(self) -> float:
@@ -132,6 +149,15 @@ def settle_rl(job: RlJob, model: Model, constants: Constants) -> RlSetup:
     table = read_lengths(job.lengths, job.column) if job.lengths else None
     prompt_tokens, longest_prompt_tokens = settling.prompt_tokens(table)
     lengths = settling.lengths(table, settling.cap(prompt_tokens), constants)
+    if (
+        table
+        and len(table) < answers
+        and not lengths.capped_share * bool(job.max_response_tokens or job.max_total_tokens)
+    ):
+        settling.warnings.append(
+            f"{job.lengths} has {show.plural(len(table), 'answer')} and a step has {answers:,}, so the longest "
+            "of a step is likely longer than any there, and generation slower."
+        )
     longest_tokens = job.max_total_tokens or longest_prompt_tokens + lengths.cap
     if model.max_context and longest_tokens > model.max_context:
         settling.warnings.append(

@@ -35,6 +35,9 @@ class RlStep:
     off_policy_steps: int
     constants: Constants
 
+    def _slowdown(self, part: Literal["generation", "trainer"]) -> float:
+        return self.learner.rl.slowdown(part, self.constants)
+
     @cached_property
     def sending_s(self) -> Values:
         """Every tensor is gathered whole, and each rank of the engine keeps its slice."""
@@ -46,11 +49,11 @@ class RlStep:
     @cached_property
     def phases_s(self) -> dict[Phase, Values]:
         learner, get = self.learner, self.constants.get
-        rl, slowdown = learner.rl, get("rl.trainer_slowdown")
+        rl, slowdown = learner.rl, self._slowdown("trainer")
         forward_s = total(learner.forward_s.values()) * slowdown
         training_s = rl.updates * learner.update.step_s * slowdown
         return {
-            "generation": self.generation.seconds * get("rl.generation_slowdown")
+            "generation": self.generation.seconds * self._slowdown("generation")
             + rl.job.tool_time / self.generation.batches,
             "scoring": rl.job.reward_time,
             "log_probabilities": rl.job.rescore * forward_s,
@@ -100,16 +103,16 @@ class RlStep:
     def tail_s(self) -> float:
         """What the spread of lengths adds to generation."""
         generation = self.generation
-        return (generation.seconds - generation.even_s) * self.constants.get("rl.generation_slowdown")
+        return (generation.seconds - generation.even_s) * self._slowdown("generation")
 
     @cached_property
     def breakdown_s(self) -> dict[Category, float]:
         """The step as the mean accelerator spends it. Waiting for the longest answers or the other pool is `bubble`."""
-        (generating, learning), get = self._shares, self.constants.get
-        busy_s = generating * self.generation.even_s * get("rl.generation_slowdown")
+        generating, learning = self._shares
+        busy_s = generating * self.generation.even_s * self._slowdown("generation")
         shares, passes_s = self.generation.usage.shares, self.learner.breakdown_s
         times = {
-            name: busy_s * shares.get(name, 0.0) + learning * get("rl.trainer_slowdown") * float(passes_s[name])
+            name: busy_s * shares.get(name, 0.0) + learning * self._slowdown("trainer") * float(passes_s[name])
             for name in CATEGORIES
         }
         times["communication"] += float(self.sending_s)
@@ -134,7 +137,7 @@ class RlStep:
         if not tdp_w:
             return None
         idle_w, (generating, learning) = tdp_w * idle_draw(self.constants), self._shares
-        generating_s = self.generation.seconds * self.constants.get("rl.generation_slowdown")
+        generating_s = self.generation.seconds * self._slowdown("generation")
         learning_w = accelerator_power_w(learner.setup, learner.update, self.constants) or idle_w
         above_j = generating * generating_s * ((self.generation.usage.power_w or idle_w) - idle_w)
         above_j += learning * float(self.learning_s) * (learning_w - idle_w)

@@ -19,6 +19,7 @@ from ridgeline._base.option_table import (
     option,
 )
 from ridgeline._spec import shared_options as shared
+from ridgeline._spec.choices import LOSSES
 from ridgeline._spec.training_job import RL_FRAMEWORKS, TrainingJob
 
 MOST_ANSWERS = 2**20  # in one step
@@ -39,7 +40,7 @@ _POOL_PINS = (
     "generation_tp",
     "max_num_seqs",
 )
-LAYOUT_PINS = (*_POOL_PINS, *TRAINER_PINS, "micro_batch_tokens")
+LAYOUT_PINS = (*_POOL_PINS, *TRAINER_PINS, "micro_batch_tokens", "micro_batch")
 
 
 class RlJob(shared.JobTable):
@@ -81,6 +82,7 @@ class RlJob(shared.JobTable):
 
     stack: str | None = option(NAME, "That trains: megatron, or fsdp.", unset="megatron")
     precision: str = option(shared.PRECISION, "Of the trainer's arithmetic.", "bf16")
+    cpu_optimizer: bool = option(SWITCH, "The optimizer stays on the host, and runs there.", False)
     lora_rank: int | None = _OF_TRAINING["lora_rank"]  # type: ignore[assignment]
     tp: int | None = option(WHOLE, "The trainer's tensor-parallel ranks.", unset="searched")
     pp: int | None = option(WHOLE, "Its pipeline stages.", unset="searched")
@@ -89,6 +91,8 @@ class RlJob(shared.JobTable):
     sharding: str | None = _OF_TRAINING["sharding"]  # type: ignore[assignment]
     recompute: str | None = _OF_TRAINING["recompute"]  # type: ignore[assignment]
     micro_batch_tokens: int | None = option(_TOKENS, "Packed into one of its passes.", unset="searched")
+    micro_batch: int | None = option(_ANSWERS, "Answers in one pass, in place of a number of tokens.")
+    loss: str | None = option(one_of(LOSSES, "loss"), "How logits are held.", unset="the framework's")
 
     def problems(self) -> Iterator[Problem]:
         mean, cap = self.response_tokens, self.max_response_tokens
@@ -102,6 +106,8 @@ class RlJob(shared.JobTable):
             yield Problem("names the trainer: megatron, or fsdp. Give verl or nemo-rl as `framework`.", "stack")
         if mean and self.lengths:
             yield Problem("the table of lengths already gives the mean. Keep one.", "response_tokens")
+        if self.micro_batch and self.micro_batch_tokens:
+            yield Problem("cannot go with micro_batch_tokens: each sizes a pass. Keep one.", "micro_batch")
         if self.placement == "colocated" and self.generation_accelerators:
             yield Problem("is for a separate pool, and the placement is colocated.", "generation_accelerators")
         if self.placement == "colocated" and self.off_policy_steps:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import cast
 
-from ridgeline._base import show
+from ridgeline._base import limits, show
 from ridgeline._base.errors import InputError
 from ridgeline._base.quantity import Quantity
 from ridgeline._base.rerun import Settings, reruns
@@ -38,12 +38,14 @@ from ridgeline._training.stages import adapter_parameters
 _USUAL_STEPS = 500
 _FROZEN_BYTES, _TRAINED_BYTES = 2, 12  # the least that a parameter can take
 _WORTH_AN_EDIT = 1.05
+_WORTH_FEWER = 1.2  # in accelerator-hours
+_AMPLE_SHARE = 0.8  # of memory
 _STALER = 4
 _MOST_DOUBLINGS = 4
 HARMS = "stale answers can harm learning, which Ridgeline does not judge"
 _ONE_SOURCE = (
     "The measured RL runs are nearly all NeMo-RL's, with Megatron, vLLM and answers of up to 4,096 tokens, so the "
-    "range reaches to twice the step. The one verl run took 1.8 times its prediction."
+    "range reaches to twice the step."
 )
 
 
@@ -154,6 +156,19 @@ def _search(workload: Workload, basis: Basis, job: RlJob, cluster: Cluster) -> R
     return basis.once((job, cluster), partial(planner.search, cluster))
 
 
+def _with_a_count_that_divides(error: InputError, workload: Workload, basis: Basis) -> InputError:
+    given, problem = workload.tables.cluster.accelerators, error.problems[0]
+    if not given or problem.option != "train_batch":
+        return error
+    node = workload.nodes[0]
+    fewer = [count for count in sizing.candidate_counts(node.host_accelerators or node.count) if count < given]
+    clusters = (workload_cluster(workload, count) for count in reversed(fewer))
+    for cluster, _ in reruns(partial(_search, workload, basis, cast(RlJob, workload.job)), clusters):
+        cure = f"Change it, or cluster.accelerators, whose nearest valid value is {cluster.accelerators}."
+        return InputError(f"{problem.cause} {cure}", problem.option)
+    return error
+
+
 def _pools(step: RlStep) -> list[AcceleratorPool]:
     generation = step.generation
     if step.colocated:
@@ -194,10 +209,17 @@ class Reinforcement(SteppedJob):
     @staticmethod
     def size(workload: Workload, basis: Basis) -> Run:
         asked = cast(RlJob, workload.job)
-        least_bytes = workload.model.parameters * (_FROZEN_BYTES if asked.lora_rank else _TRAINED_BYTES)
+        least_bytes = workload.model.parameters * (
+            _FROZEN_BYTES if asked.lora_rank or asked.cpu_optimizer else _TRAINED_BYTES
+        )
         if asked.generation_accelerators and not workload.tables.cluster.accelerators:
             raise InputError("needs the cluster's size too. Set cluster.accelerators.", "generation_accelerators")
-        return sizing.size_run(workload, sizing.Sizable(partial(Reinforcement.follow, workload, basis), least_bytes))
+        try:
+            return sizing.size_run(
+                workload, sizing.Sizable(partial(Reinforcement.follow, workload, basis), least_bytes)
+            )
+        except InputError as error:
+            raise _with_a_count_that_divides(error, workload, basis) from None
 
     @staticmethod
     def follow(workload: Workload, basis: Basis, accelerators: int, step_scale: float = 1.0) -> Run:
@@ -230,12 +252,14 @@ class Reinforcement(SteppedJob):
     def better(self) -> RlStep | None:
         """No staler than the job allows already."""
         best, asked = self.search.best, cast(RlJob, self.workload.job)
-        free = self.workload.changed(self._searching(self._most_lag)).job
-        for _, found in reruns(lambda job: _search(self.workload, self.basis, job, best.cluster), [cast(RlJob, free)]):
-            gains = not best.fits or best.step_s > _WORTH_AN_EDIT * found.best.step_s
-            if asked.given(LAYOUT_PINS) and found.best.fits and gains:
-                return found.best
-        return None
+        found = self._best_with(self._searching(self._most_lag), best.cluster) if asked.given(LAYOUT_PINS) else None
+        return found if found and (not best.fits or best.step_s > _WORTH_AN_EDIT * found.step_s) else None
+
+    def _best_with(self, settings: Settings, cluster: Cluster) -> RlStep | None:
+        """None if nothing fits."""
+        job = cast(RlJob, self.workload.changed(settings).job)
+        searches = reruns(partial(_search, self.workload, self.basis, job), [cluster])
+        return next((found.best for _, found in searches if found.best.fits), None)
 
     @property
     def _most_lag(self) -> int:
@@ -247,22 +271,47 @@ class Reinforcement(SteppedJob):
     def _searching(self, most_lag: int) -> Settings:
         return {**self._freed, "rl.max_off_policy_steps": most_lag}
 
+    def _more_for_the_engine(self) -> Iterator[Trial]:
+        if (cast(RlJob, self.workload.job).gpu_memory_utilization or 0.0) < _AMPLE_SHARE:
+            change = f"Give the engine {show.percent(_AMPLE_SHARE)} of memory"
+            yield Trial(
+                change, {"rl.gpu_memory_utilization": _AMPLE_SHARE}, "it may run out when it takes its memory back"
+            )
+
+    def _offload_turned(self) -> Trial:
+        if cast(RlJob, self.workload.job).offload:
+            return Trial("Keep the trainer's state on the accelerators", {"rl.offload": False})
+        return Trial("Offload the trainer's state", {"rl.offload": True})
+
+    def _fewer(self, run: Run) -> Iterator[Trial]:
+        """More accelerators do not shorten the longest answer, and a round count divides the batch in more ways."""
+        count = run.cluster.accelerators
+        fewer = 1 << max((count - 1).bit_length() - 1, 0)
+        if found := self._best_with({}, workload_cluster(self.workload, fewer)):
+            slower = found.step_s / self.search.best.step_s
+            if slower < 1 or (slower * fewer * _WORTH_FEWER < count and not run.money.already_owned):
+                yield Trial("Use {accelerators} accelerators", {"cluster.accelerators": fewer}, shrinks=True)
+
     def trials(self, run: Run, sized_by: SizedBy) -> Iterator[Trial]:
         best, asked = self.search.best, cast(RlJob, self.workload.job)
         if self.better:
             yield Trial("Let the search choose the pools and layouts", self._searching(self._most_lag))
+        pinned = sized_by != "deadline" or run.feasible  # the count that came nearest to a deadline is far too many
         for lag in (1, _STALER):
-            if self._most_lag < lag:
-                yield Trial(f"Let answers lag by up to {show.plural(lag, 'step')}", self._searching(lag), HARMS)
+            settings = self._searching(lag)
+            found = self._most_lag < lag and self._best_with(settings, best.cluster)
+            if found and found.off_policy_steps > self._most_lag:
+                yield Trial(f"Let answers lag by up to {show.plural(lag, 'step')}", settings, HARMS, pinned=pinned)
         if best.limiting_phase == "generation":
             if best.generation.generator.replica.precision.bits == 16 and "fp8" in run.cluster.accelerator.flops_per_s:
                 yield Trial("Generate in fp8", {"rl.generation_precision": "fp8"}, "check that the policy still learns")
-            if best.colocated and asked.offload and (asked.gpu_memory_utilization or 0.0) < 0.8:
-                yield Trial("Give the engine 80% of memory", {"rl.gpu_memory_utilization": 0.8}, "it may not wake")
-        if best.colocated and asked.offload:
-            yield Trial("Keep the trainer's state on the accelerators", {"rl.offload": False})
+            if best.colocated and asked.offload:
+                yield from self._more_for_the_engine()
+        if best.colocated or best.learner.rl.critic:
+            yield self._offload_turned()
         if not asked.generation_accelerators:
             yield from count_trials(run, sized_by)
+            yield from self._fewer(run) if sized_by == "file" else ()
         if sized_by != "room":
             yield from network_trials(run)
         yield from feed_trials(run, self.feed, self.recovery)
@@ -272,19 +321,20 @@ class Reinforcement(SteppedJob):
         freed = self._searching(self._most_lag) if self._freed else {}
         if self.better:
             yield Trial("Let the search choose the pools and layouts", freed)
-        yield Trial(
-            f"{'Stop offloading' if asked.offload else 'Offload'} the trainer's state",
-            {"rl.offload": not asked.offload},
-        )
-        larger = (workload_cluster(self.workload, count * 2**power) for power in range(1, _MOST_DOUBLINGS + 1))
-        free = cast(RlJob, self.workload.changed(freed).job)
-        for cluster, found in reruns(partial(_search, self.workload, self.basis, free), larger):
-            if found.best.fits:
+        yield self._offload_turned()
+        if not self.search.best.generation.generator.holds_the_longest:
+            yield from self._more_for_the_engine()
+        elif asked.framework == "verl" and asked.loss != "fused":
+            yield Trial("Fuse the loss", {"rl.loss": "fused"})
+        if self.better:
+            return
+        for more in (count * 2**power for power in range(1, _MOST_DOUBLINGS + 1)):
+            if more <= limits.ACCELERATORS and self._best_with(freed, workload_cluster(self.workload, more)):
                 owned: Settings = {"cost.already_owned": False} if run.money.already_owned else {}
-                yield Trial(
-                    "Use {accelerators} accelerators", {**freed, **owned, "cluster.accelerators": cluster.accelerators}
-                )
+                yield Trial("Use {accelerators} accelerators", {**freed, **owned, "cluster.accelerators": more})
                 break
+        if not (asked.lora_rank or asked.cpu_optimizer):
+            yield Trial("Run the optimizer on the host", {**freed, "rl.cpu_optimizer": True})
         if not asked.lora_rank:
             yield Trial("Train LoRA adapters of rank 32", {**freed, "rl.lora_rank": 32}, "changes what is trained")
 

@@ -1,10 +1,11 @@
 """The keys that a YAML file and a command's overrides add up to. Both frameworks write them as Hydra does."""
 
-import math
+import operator
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import reduce
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -19,8 +20,15 @@ from ridgeline._base.yaml_file import parse_yaml, read_yaml
 _MOST_FILES = 16  # that inherit from each other
 _OVERRIDE = re.compile(rf"{UNKNOWN}?\+{{0,2}}([A-Za-z_][\w.@/-]*)=(.*)", re.DOTALL)
 _PROGRAM = re.compile(r"verl[./].*main\w*|\bmain_(ppo|dapo)\b|run_(\w+_)?(grpo|ppo)\w*\.py")
+_STOCK = re.compile(r"(one_step_off_|fully_async_)?ppo_(megatron_)?trainer(\.yaml)?")  # verl's own
 _REFERENCE = re.compile(r"\$\{([^${}]*)\}")
 _CONFIG_FLAGS = ("--config", "--config-name", "--config-path")
+_RESOLVERS: dict[str, Callable[[int, int], int]] = {
+    "mul": operator.mul,
+    "add": operator.add,
+    "sub": operator.sub,
+    "max": max,
+}
 _SIGNS = {"verl": ("actor_rollout_ref.",), "nemo-rl": ("grpo.", "policy.generation.")}
 
 
@@ -30,6 +38,7 @@ class Keys:
     values: dict[str, Any] = field(default_factory=dict)  # by dotted key
     program: str = ""  # the command's words, and the names in a `defaults` list
     unset_variables: list[str] = field(default_factory=list)
+    unread: str | None = None  # a file that the command names, and that was not found
 
     @property
     def tool(self) -> str:
@@ -66,8 +75,8 @@ class Keys:
             return (
                 self.resolved(arguments[0], depth) if arguments[0] in self.values else _typed(arguments[-1], self.file)
             )
-        if resolver == "mul" and all(word.isdecimal() for word in arguments):
-            return math.prod(map(int, arguments))
+        if resolver in _RESOLVERS and all(word.isdecimal() for word in arguments):
+            return reduce(_RESOLVERS[resolver], map(int, arguments))
         raise self.refusal(key, f"refers to ${{{reference}}}, which the file does not settle")
 
     def refusal(self, key: str, cause: str) -> InputError:
@@ -98,7 +107,13 @@ def _add_file(keys: Keys, path: Path, content: dict[str, Any], read: list[Path])
             _add_named(keys, path.parent / parent, path, read)
         else:
             keys.program += f" {parent}"
-    keys.values |= dict(_flat(content))
+    # NeMo-RL's `_override_` drops all that a section at the top inherits.
+    replaced = tuple(
+        f"{name}." for name, value in content.items() if isinstance(value, dict) and value.get("_override_")
+    )
+    keys.values = {key: value for key, value in keys.values.items() if not key.startswith(replaced)} | dict(
+        _flat(content)
+    )
 
 
 def _add_named(keys: Keys, path: Path, named_in: Path, read: list[Path]) -> None:
@@ -123,6 +138,13 @@ def _add_command(keys: Keys, text: str) -> None:
     if named := flags.get("--config"):
         places = [folder / named for folder in (keys.file.parent, Path(), *keys.file.resolve().parents)]
         _add_named(keys, next(filter(os.path.isfile, places), places[0]), keys.file, [])
+    elif (named := flags.get("--config-name")) and not _STOCK.fullmatch(named):
+        own = Path(flags.get("--config-path", ""), named if named.endswith(".yaml") else f"{named}.yaml")
+        places = [keys.file.parent / own, own, keys.file.with_name(own.name), keys.file.parent / "config" / own.name]
+        if found_file := next(filter(os.path.isfile, places), None):
+            _add_named(keys, found_file, keys.file, [])
+        else:
+            keys.unread = own.name.replace(UNKNOWN, "...")
     elif ".py" in keys.program and "verl" not in keys.program and "main_" not in keys.program:
         raise InputError(f"{keys.file}: names no --config, so most of its keys are unknown. Name the file.", "config")
     for found_key in filter(None, map(_OVERRIDE.fullmatch, words)):

@@ -42,10 +42,13 @@ def _engine(read: Reading) -> None:
     read.not_priced(f"{_GENERATION}.backend", unless="vllm")
     tp = read.take("rl.generation_tp", f"{vllm}.tensor_parallel_size", 1)
     read.put("rl.generation_ep", min(read.count(key := f"{vllm}.expert_parallel_size", 1), tp), key)
+    if read.count(key, 1) > tp:  # attention is then data-parallel
+        read.not_priced(key)
     read.put("rl.gpu_memory_utilization", read.value(key := f"{vllm}.gpu_memory_utilization"), key)
     read.put("rl.generation_precision", read.value(key := f"{vllm}.precision"), key)
     read.not_priced(f"{vllm}.pipeline_parallel_size", unless=1)
-    read.not_priced(f"{vllm}.enforce_eager")
+    read.not_priced(f"{vllm}.kv_cache_dtype", unless="auto")
+    read.not_priced(f"{vllm}.enforce_eager", "env.reward_model.resources.gpus_per_node")
 
 
 def _trainer(read: Reading) -> None:
@@ -62,11 +65,16 @@ def _trainer(read: Reading) -> None:
             read.take("rl.lora_rank", f"{lora}.dim")
     longest = read.count("policy.max_total_sequence_length")
     tokens = read.count(key := "policy.train_micro_batch_size", 1) * longest
-    for packing in ("policy.sequence_packing", "policy.dynamic_batching"):
-        if read.is_on(f"{packing}.enabled"):
-            tokens = read.count(key := f"{packing}.train_mb_tokens", tokens)
+    packings = [
+        name for name in ("policy.sequence_packing", "policy.dynamic_batching") if read.is_on(f"{name}.enabled")
+    ]
+    for packing in packings:
+        tokens = read.count(key := f"{packing}.train_mb_tokens", tokens)
+    if not packings:
+        read.warnings.append("Without sequence packing or dynamic batching answers are padded, which is not priced.")
     read.put("rl.micro_batch_tokens", tokens, key)
-    read.not_priced(f"{engine}.cpu_offload", f"{engine}.optimizer.optimizer_cpu_offload")
+    key = f"{engine}.optimizer.optimizer_cpu_offload" if megatron else f"{engine}.cpu_offload"
+    read.put("rl.cpu_optimizer", read.is_on(key), key)
 
 
 def read_nemo_rl(read: Reading) -> None:

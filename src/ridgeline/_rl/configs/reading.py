@@ -18,6 +18,8 @@ class Reading:
         self.warnings: list[str] = []
         if keys.unset_variables:
             self.warnings.append(f"{keys.file} is read with {show.listing(keys.unset_variables[:6])} unset.")
+        if keys.unread:
+            self.warnings.append(f"{keys.unread} was not found, so defaults stand in for it. Put it beside the script.")
 
     def value(self, key: str, default: Any = None) -> Any:
         return default if (found := self.keys.resolved(key)) in (None, "???") else found

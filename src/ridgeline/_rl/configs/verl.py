@@ -1,6 +1,7 @@
 """verl's keys, with the defaults of its release 0.9.1."""
 
 import math
+import re
 
 from ridgeline._rl.configs.reading import Reading
 
@@ -28,6 +29,8 @@ def _algorithm(read: Reading) -> None:
     estimates_values = read.value(key := "algorithm.adv_estimator", "gae") == "gae"
     read.put("rl.algorithm", "ppo" if estimates_values else "grpo", key)
     read.put("rl.critic", read.is_on("critic.enable", estimates_values), "critic.enable")
+    if read.settings["rl.critic"].value and read.value("critic.model.path") != read.value(f"{_MODEL}.path"):
+        read.not_priced("critic.model.path")
     penalized = read.is_on(key := f"{_ACTOR}.use_kl_loss") or read.is_on("algorithm.use_kl_in_reward")
     read.put("rl.reference_model", penalized, key)
     experimental = any(name in read.keys.program for name in ("one_step_off", "fully_async"))
@@ -67,13 +70,18 @@ def _engine(read: Reading) -> None:
     read.put("rl.gpu_memory_utilization", read.value(key := f"{_ROLLOUT}.gpu_memory_utilization", 0.5), key)
     read.put("rl.generation_precision", read.value(key := f"{_ROLLOUT}.quantization"), key)
     read.take("rl.max_num_seqs", f"{_ROLLOUT}.max_num_seqs", 256)
-    read.not_priced(f"{_ROLLOUT}.data_parallel_size", unless=1)
+    read.not_priced(f"{_ROLLOUT}.data_parallel_size", f"{_ROLLOUT}.pipeline_model_parallel_size", unless=1)
+    read.not_priced(f"{_ROLLOUT}.free_cache_engine", unless=True)
     read.not_priced(f"{_ROLLOUT}.enforce_eager", f"{_ROLLOUT}.multi_turn.enable", f"{_ROLLOUT}.disaggregation.enabled")
 
 
 def _trainer(read: Reading) -> None:
     chosen = f"{read.keys.program} {read.value('model_engine')} {read.value(f'{_ACTOR}.strategy')}"
     megatron = "megatron" in chosen
+    if other := re.search("veomni|torchtitan|automodel|mindspeed", chosen):
+        read.warnings.append(
+            f"It trains with {other[0]}, whose own keys are not read. It is priced as FSDP or Megatron."
+        )
     engine = f"{_ACTOR}.{'megatron' if megatron else 'fsdp_config'}"
     read.put("rl.stack", "megatron" if megatron else "fsdp", None)
     if megatron:
@@ -97,8 +105,16 @@ def _trainer(read: Reading) -> None:
         each = read.count(key := f"{_ACTOR}.ppo_max_token_len_per_gpu", 16384)
         read.put("rl.micro_batch_tokens", each * int(str(read.settings["rl.cp"].value)), key)
     elif sequences := read.count(key := f"{_ACTOR}.ppo_micro_batch_size_per_gpu", 0):
-        read.put("rl.micro_batch_tokens", sequences * longest, key)
-    read.not_priced(f"{engine}.offload_policy", f"{_MODEL}.enable_activation_offload", "algorithm.filter_groups.enable")
+        if read.is_on(f"{_MODEL}.use_remove_padding", True):
+            read.put("rl.micro_batch", sequences, key)
+        else:
+            read.put("rl.micro_batch_tokens", sequences * longest, key)
+    read.put("rl.loss", "fused" if read.is_on(key := f"{_MODEL}.use_fused_kernels") else None, key)
+    read.not_priced(f"{_ACTOR}.ppo_micro_batch_size")
+    key = f"{_ACTOR}.optim.override_optimizer_config.optimizer_cpu_offload" if megatron else f"{engine}.offload_policy"
+    read.put("rl.cpu_optimizer", read.is_on(key), key)
+    read.not_priced(f"{_ACTOR}.optim.override_optimizer_config.optimizer_offload_fraction", unless=1)
+    read.not_priced(f"{_MODEL}.enable_activation_offload", "algorithm.filter_groups.enable")
     read.not_priced("reward_model.enable", "reward.reward_model.enable")
     read.not_priced(f"{_MODEL}.use_remove_padding", unless=True)
 

@@ -47,6 +47,9 @@ def _dialect_of(values: JsonObject, path: Path) -> str:
             return name
     if "model_type" in values and "hidden_size" in values:
         raise InputError(f"{path}: is a model's config, not a job's. Give it as the model.", "config")
+    if {"actor_rollout_ref", "grpo"} & values.keys():
+        cause = "is a config for RL, where generation takes most of a step, and `train` leaves that out."
+        raise InputError(f"{path}: {cause} Use `ridgeline plan --config {path}`.", "config")
     known = show.listing((dialects()[name]["name"] for name in READERS), "or")
     cause = f"{path}: its keys ({', '.join(str(key)[:30] for key in list(values)[:4])}) are not those of {known}."
     raise InputError(f"{cause} Describe the job with flags: --stack, --seq-len, --micro-batch and so on.", "config")

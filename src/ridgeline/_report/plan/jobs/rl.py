@@ -116,6 +116,10 @@ class RlReport(SteppedReport):
         in_turn = next((step for step in self.rl.search.alternatives if not step.off_policy_steps), None)
         if self.chosen.off_policy_steps and self.plan.run.fits_memory:
             fresh = f" With none stale a step takes {show.duration(float(in_turn.step_s))}." if in_turn else ""
+            if not (
+                in_turn or self.plan.workload.job.given(("placement", "off_policy_steps", "generation_accelerators"))
+            ):
+                fresh = " No colocated layout suits this number of accelerators."
             yield f"Answers lag the weights by {show.plural(self.chosen.off_policy_steps, 'step')}: {HARMS}.{fresh}"
 
     def read_section(self) -> Section:
@@ -144,7 +148,10 @@ class RlReport(SteppedReport):
             if s
         ]
         beside = ". Generation runs beside the trainer's phases" if chosen.off_policy_steps else ""
-        figure = Figure(charts.bars(bars, Scale(shown=show.duration)), f"The phases of one step{beside}")
+        figure = Figure(
+            charts.bars(bars, Scale(shown=lambda seconds: f"{show.number(seconds)} s")),
+            f"The phases of one step{beside}",
+        )
         placements = [block for section in self.sections() for block in section.blocks]
         return [Section("A step of RL", [*placements, figure])]
 
