@@ -23,6 +23,7 @@ class Roofline:
     flops_per_s: float
     memory_bytes_per_s: float
     points: list[RooflinePoint]
+    subject: str = "a step"
 
 
 def roofline_point(name: str, ledger: Ledger, share: float) -> RooflinePoint:

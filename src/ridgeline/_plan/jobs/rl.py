@@ -341,7 +341,8 @@ class Reinforcement(SteppedJob):
     def roofline(self) -> Roofline:
         learner = self.search.best.learner
         points = kernel_points(learner.update.ledger)
-        return roofline_of(self.demand.cluster.accelerator, learner.setup.precision.arithmetic, points)
+        roof = roofline_of(self.demand.cluster.accelerator, learner.setup.precision.arithmetic, points)
+        return replace(roof, subject="one update of the trainer")
 
     def figures(self, run: Run) -> dict[str, object]:
         best, rl = self.search.best, self.search.best.learner.rl

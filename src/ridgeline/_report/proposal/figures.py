@@ -62,7 +62,7 @@ def roofline(run: Run) -> Figure | None:
         for point, colour in zip(roof.points, PALETTE[1:], strict=False)
     ]
     svg = charts.roofline({"Peak": roof.flops_per_s}, roof.memory_bytes_per_s, series=points)
-    return Figure(svg, "Roofline of a step, with shares of its time. Left of the ridge, memory limits.")
+    return Figure(svg, f"Roofline of {roof.subject}, with shares of its time. Left of the ridge, memory limits.")
 
 
 def memory(run: Run) -> Figure | None:
