@@ -89,6 +89,7 @@ def test_a_run_goes_along_the_whole_chain(tmp_path):
         ({"generation_tp": 3}, 16, "rl.generation_tp: .*nearest valid value is 4"),
         ({"train_batch": 1000}, 16, "rl.train_batch: .*nearest valid value is 256"),
         ({"placement": "colocated", "off_policy_steps": 1}, 16, "nearest valid value is 0"),
+        ({"micro_batch": 1000}, 16, "rl.micro_batch: .*nearest valid value is 256"),
         ({"stack": "verl"}, 16, "rl.stack: names the trainer.*`framework`"),
         ({"prompt_tokens": 600, "max_prompt_tokens": 512}, 16, "rl.prompt_tokens: .*nearest valid value is 512"),
         (
@@ -333,3 +334,11 @@ def test_stale_answers_are_offered_only_where_the_search_would_use_them():
     result = ridgeline.plan({"rl": asked, "cluster": {"accelerators": 2}}, on="b200")
     assert result.remedies
     assert not any("lag" in each.change for each in result.remedies)
+
+
+def test_train_gives_no_time_in_its_verdict_on_another_tools_rl(tmp_path):
+    config = "base_model: Qwen/Qwen3-8B\nrl: grpo\nadapter: lora\nlora_r: 8\nsequence_len: 512\nmicro_batch_size: 1\n"
+    (tmp_path / "grpo.yaml").write_text(config)
+    verdict = " ".join(str(ridgeline.train(config=tmp_path / "grpo.yaml", on="h100")).split("\n\n")[0].split())
+    assert "also generates" in verdict
+    assert "$" not in verdict

@@ -160,7 +160,9 @@ def memory(
     if isinstance(subject, DiffusionModel):
         needs = diffusion_needs(needs, question.guidance, question.offload)
         encoders = sum(encoder.parameters for encoder in subject.encoders)
-        pipeline = PipelineOutline(subject.canvas, subject.latent_tokens, encoders, needs.passes, question.offload)
+        pipeline = PipelineOutline(
+            subject.canvas, subject.latent_tokens, encoders, needs.passes, question.offload, subject.transformers
+        )
     hardware = nodes or [find_node(key) for key in accelerators()]
     holders = [needs.holder(node) for node in hardware]
     unstated = needs.shaped and subject.precision.name == "fp32" and not (question.precision or question.bits)

@@ -54,6 +54,7 @@ class PipelineOutline:
     text_encoder_parameters: int
     passes: int
     offload: str
+    transformers: int
 
 
 @dataclass(frozen=True)
@@ -110,7 +111,8 @@ def _verdict(answer: MemoryAnswer) -> str:
     elif answer.pipeline:
         canvas = answer.pipeline.canvas
         made = f"{show.plural(answer.sequences, 'clip' if canvas.frames > 1 else 'image')} of {canvas_text(canvas)}"
-        load = f"with its text encoders, its VAE and {made}"
+        second = "a second such transformer, " if answer.pipeline.transformers > 1 else ""
+        load = f"with {second}its text encoders, its VAE and {made}"
     elif answer.context_tokens is None:
         load = f"with {show.plural(answer.sequences, 'image')}"
     else:

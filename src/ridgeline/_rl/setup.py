@@ -146,6 +146,9 @@ def settle_rl(job: RlJob, model: Model, constants: Constants) -> RlSetup:
     if (job.train_batch or 0) > answers:
         cause = f"a step has only {show.plural(answers, 'answer')}. The nearest valid value is {answers}."
         raise InputError(cause, "train_batch")
+    if (job.micro_batch or 0) > (update := job.train_batch or answers):
+        cause = f"an update has only {show.plural(update, 'answer')}. The nearest valid value is {update}."
+        raise InputError(cause, "micro_batch")
     table = read_lengths(job.lengths, job.column) if job.lengths else None
     prompt_tokens, longest_prompt_tokens = settling.prompt_tokens(table)
     lengths = settling.lengths(table, settling.cap(prompt_tokens), constants)

@@ -44,6 +44,10 @@ def verdict(answer: TrainingAnswer) -> str:
     best, comparison, cost = answer.best, answer.comparison, answer.cost(answer.best)
     if not best.fits:
         return _shortfall(answer)
+    if answer.config and answer.config.reading.generates:
+        fits = f"The training of {best.setup.model.name} fits on {words.hardware_text(best)}"
+        rest = "For its time and cost, write an [rl] workload like `ridgeline plan --example rl`."
+        return f"{fits}, but this job also generates, which takes most of its step and is left out here. {rest}"
     text = f"{best.setup.model.name} trains on {words.hardware_text(best)} "
     text += f"in {show.duration(best.run_s)}" if best.run_s else f"at {show.duration(best.step_s)} a step"
     if cost.price:

@@ -160,8 +160,10 @@ def read_axolotl(source: FileKeys) -> None:
         objective = _OBJECTIVES.get(rl.text, "dpo" if rl.text == "kto" else "sft")
         precomputed = objective == "dpo" and entry("precompute_ref_log_probs").on
         rl.sets(objective="pairs" if precomputed else objective)
-        if rl.text not in _OBJECTIVES:
-            rl.unpriced("dpo" if rl.text == "kto" else trainer.GENERATES)
+        if rl.text == "kto":
+            rl.unpriced("dpo")
+        elif rl.text not in _OBJECTIVES:
+            rl.generates()
     if (reward := entry("reward_model")).on:
         reward.sets(objective="pairs")
         reward.unpriced("pairs with a language model's head")

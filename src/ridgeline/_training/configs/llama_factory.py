@@ -5,7 +5,7 @@ from ridgeline._training.configs.reading import FileKeys
 from ridgeline._training.recipe import USUAL_LORA_RANK
 
 _STAGES = {"pt": "sft", "sft": "sft", "dpo": "dpo", "rm": "pairs", "kto": "dpo", "ppo": "sft"}
-_STAGES_PRICED_AS = {"rm": "pairs with a language model's head", "kto": "dpo", "ppo": trainer.GENERATES}
+_STAGES_PRICED_AS = {"rm": "pairs with a language model's head", "kto": "dpo"}
 _ATTENTIONS = {"auto": "sdpa", "sdpa": "sdpa", "disabled": "standard", "fa2": "fa2", "fa3": "fa3"}
 _SHIPPED = "examples/deepspeed/ds_{}_config.json"
 
@@ -70,7 +70,9 @@ def read_llama_factory(source: FileKeys) -> None:
     stage.sets(objective=stage.one_of(_STAGES))
     if stage.text == "dpo" and pair_loss.text in ("orpo", "simpo"):
         pair_loss.sets(objective="pairs")
-    if stage.text in _STAGES_PRICED_AS:
+    if stage.text == "ppo":
+        stage.generates()
+    elif stage.text in _STAGES_PRICED_AS:
         stage.unpriced(_STAGES_PRICED_AS[stage.text])
     reading.packs = entry("packing", default=stage.text == "pt").on or entry("neat_packing").on
 

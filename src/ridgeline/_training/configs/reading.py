@@ -58,6 +58,7 @@ class ConfigReading:
     edits: tuple[ConfigKey, ...] = ()
     tool: str = ""
     packs: bool | None = None  # whether samples are packed or padded to the whole sequence length
+    generates: bool = False  # it is RL, of which only the updates are priced
     sources: list["FileKeys"] = field(default_factory=list)
     settings: dict[str, ConfigSetting] = field(default_factory=dict)
     offers: dict[tuple[str, object], list[ConfigKey]] = field(default_factory=dict)
@@ -261,6 +262,10 @@ class Entry:
     def unpriced(self, priced_as: str | None = None) -> None:
         self.source.asked.add(self.key)
         self.source.reading.unpriced.append(UnpricedKey(**vars(self.place), priced_as=priced_as))
+
+    def generates(self) -> None:
+        self.source.reading.generates = True
+        self.unpriced("its training step, without generation or reward models")
 
     def refused(self, needs: str | None = None) -> None:
         self.source.reading.refused.append(RefusedKey(**vars(self.place), needs=needs))

@@ -75,8 +75,10 @@ def _loss(source: FileKeys) -> None:
     loss.sets(loss=_LOSSES.get(_component(loss), "plain"))
     if _component(loss) in _OBJECTIVES:
         loss.sets(objective=_OBJECTIVES[_component(loss)])
+    elif re.search("PPO|GRPO", _component(loss)):
+        loss.generates()
     elif _component(loss) not in _LOSSES:
-        loss.unpriced(trainer.GENERATES if re.search("PPO|GRPO", _component(loss)) else "plain")
+        loss.unpriced("plain")
     elif _component(loss) == "CrossEntropyLoss":
         source.offer("loss", "chunked", {loss.key: "torchtune.modules.loss.CEWithChunkedOutputLoss"})
 

@@ -35,7 +35,6 @@ _MODULES: dict[str, tuple[str, ...]] = {
     "w1": ("gate",),
     "w3": ("up",),
 }
-GENERATES = "its training step, without the generation that takes most of an RL step: `plan --example rl` has that"
 
 
 def read_optimizer(entry: Entry) -> None:

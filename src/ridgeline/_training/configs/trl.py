@@ -27,7 +27,7 @@ def _objective(source: FileKeys) -> None:
     generates = next((entry(key) for key in _GENERATION_KEYS if source.has(key)), None)
     beta, loss = entry("beta"), entry("loss_type")
     if generates or command in ("grpo", "rloo"):
-        (generates or verb).unpriced(trainer.GENERATES)
+        (generates or verb).generates()
     elif command != "sft" and (command or beta.stated or loss.text not in ("", "nll", "dft", "chunked_nll")):
         sign = verb if command else (beta if beta.stated else loss).inferred()
         precomputed = entry("precompute_ref_log_probs").on or command == "reward"
