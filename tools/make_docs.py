@@ -25,7 +25,7 @@ from ridgeline._spec.machine_schema import MachineFile
 from ridgeline._spec.precision import PRECISIONS
 from ridgeline._spec.shared_options import PRECISION
 from ridgeline._spec.ui import UiFlags
-from ridgeline._spec.workload_tables import JOBS, Tables
+from ridgeline._spec.workload_tables import Tables
 
 DOCS = Path(__file__).parents[1] / "docs"
 _PART = re.compile(r"(<!-- generated: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
@@ -94,7 +94,7 @@ def _key_sections(path: str, declared: type[OptionTable], outer: dict[str, Optio
     ]
     if again:
         lines.append(f"- As above: {', '.join(f'`{key}`' for key in again)}.")
-    if path not in JOBS:
+    if path not in ("training", "serving"):  # whose keys are the flags of their commands
         yield f"### `{path}`\n\n" + "\n".join(lines)
     for name, member in inner.items():
         listed = declared.options[name].takes is not TABLE or declared.options[name].default == ()
