@@ -33,6 +33,13 @@ def test_every_start_has_only_fields_of_its_form():
         assert {*start["fields"], *offered["first"][start["command"]]} <= declared(start["command"]).keys()
 
 
+def test_a_plans_tenants_are_typed_as_for_serve():
+    fields = example_fields()["chat-service"] | {"serving.tenant": "gold:rate=2; free:rate=6,ttft=2s"}
+    question = PageQuestion("plan", fields)
+    assert [tenant.rate for tenant in read_workload(question.arguments()["file"]).job.tenant] == [2, 6]
+    assert question.command_line().endswith("""--set 'serving.tenant=["gold:rate=2", "free:rate=6,ttft=2s"]'""")
+
+
 def test_an_example_survives_its_form():
     for name, fields in example_fields().items():
         question = PageQuestion("plan", fields)

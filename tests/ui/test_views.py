@@ -82,7 +82,7 @@ def test_a_plans_point_costs_what_it_says(fields, texts):
     [
         {"rate": "5", "daily_peak": "2", "ttft": "1s"},
         {"concurrency": "16", "ttft": "1s"},
-        {"tenant": "gold:rate=2,ttft=500ms; free:rate=6,ttft=2s"},
+        {"tenant": "gold:rate=2,ttft=500ms; free:rate=6,limit=7,ttft=2s"},
         {"requests": "@log.csv", "ttft": "1s"},
     ],
 )

@@ -58,6 +58,22 @@ def field_text(value: object) -> str:
     return "" if value is None else str(value)
 
 
+def tenant_text(table: Mapping[str, object]) -> str:
+    """As the flag takes it."""
+    return f"{table['name']}:" + ",".join(f"{key}={value}" for key, value in table.items() if key != "name")
+
+
+def _key_text(key: str, value: object) -> str:
+    """A list is written as people type it, where that loses nothing."""
+    if key == "cluster.accelerator" and isinstance(value, list):
+        return ", ".join(map(str, value))
+    if key == "serving.tenant" and isinstance(value, list):
+        tables = [each for each in value if isinstance(each, Mapping) and "name" in each and len(each) > 1]
+        if len(tables) == len(value) and not any(set(str(cell)) & set(":;,=") for t in tables for cell in t.values()):
+            return f"{_SEPARATOR} ".join(map(tenant_text, tables))
+    return field_text(value)
+
+
 def fields_of(tables: Mapping[str, object], prefix: str = "") -> Fields:
     """A workload's tables as fields."""
     fields: Fields = {}
@@ -67,8 +83,7 @@ def fields_of(tables: Mapping[str, object], prefix: str = "") -> Fields:
             fields |= fields_of(value, f"{key}.")
         elif key != "format":
             (key,) = read_settings({key: value}) if prefix else (key,)
-            listed = key == "cluster.accelerator" and isinstance(value, list)
-            fields[key] = ", ".join(map(str, value)) if listed else field_text(value)  # type: ignore[call-overload]
+            fields[key] = _key_text(key, value)
     return fields
 
 
@@ -89,8 +104,9 @@ class PageQuestion:
 
     def _parts(self, key: str) -> list[str]:
         entry, text = declared(self.command).get(key), self.fields[key]
-        parts = text.split(_SEPARATOR) if entry and entry[0].takes.many and self.command != "plan" else [text]
-        return [part.strip() for part in parts if part.strip()]
+        many = entry and entry[0].takes.many and not text.lstrip().startswith(("[", "{"))
+        parts = [part.strip() for part in (text.split(_SEPARATOR) if many else [text]) if part.strip()]
+        return [_toml(parts)] if "." in key and len(parts) > 1 else parts  # a workload's key holds one list
 
     def _is_file(self, key: str, text: str) -> bool:
         return text.startswith("@") and declared(self.command).get(key, (None, ""))[1] in ("file", "name-or-file")
@@ -163,15 +179,19 @@ class PageQuestion:
                     rest.append(flag_of(key if _TRUTH[word] else f"no_{key}"))
         return first + rest
 
+    def _settings(self) -> Fields:
+        return {key: words[0] for key in self.fields if (words := self._words(key))}
+
     def _plan_words(self) -> list[str]:
         """The nearest example and its differences, so that the command needs no workload file."""
-        own = {key: words[0] for key in self.fields if (words := self._words(key))}
+        own = self._settings()
         config = ["--config", own.pop("config")] if "config" in own else []
         starts = {name: each for name, each in example_fields().items() if f"{self.job}.model" in each}
         if not (config or starts):
             return ["workload.toml"]
 
         def settings(start: Fields) -> list[str]:
+            start = PageQuestion("plan", start)._settings()
             changed = dict.fromkeys(start, "") | own
             return [w for key, text in changed.items() if start.get(key) != text for w in ("--set", f"{key}={text}")]
 
@@ -183,7 +203,4 @@ class PageQuestion:
     def as_plan(self, job: str) -> Fields | None:
         """The same job as that table of a workload, where `plan` takes all that was given."""
         fields = fields_of({job: {key: text for key, text in self.fields.items() if text.strip()}})
-        for key in ("tenant", "column"):
-            if key in self.fields:
-                fields[f"{job}.{key}"] = field_text(self._parts(key))
         return fields if fields and fields.keys() <= declared("plan").keys() else None

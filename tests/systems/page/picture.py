@@ -11,7 +11,7 @@ from ui_server import DEADLINE_S, UiServer
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder, UiServer(Path(folder)) as server, sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=CHROMIUM).new_page(viewport={"width": 1360, "height": 900})
+        page = playwright.chromium.launch(executable_path=CHROMIUM).new_page(viewport={"width": 1360, "height": 862})
         page.goto(server.address)
         page.get_by_role("link", name="Training an image classifier").click()
         page.wait_for_selector("#work[data-state=current]", timeout=DEADLINE_S * 1000)

@@ -174,6 +174,7 @@ def test_buy_or_schedule(page):
     expect(tile(page, "Mean wait")).to_have_text(show.duration(result.wait_s.mean))
     page.locator(".remedies button").first.click()
     expect(field(page, "policy")).to_have_value(result.remedies[0].what_if.policy)
+    expect(tile(page, "Mean wait after")).to_have_text(show.duration(result.remedies[0].mean_wait_s))
 
 
 def test_a_trace_is_diagnosed_and_asked_for_again_after_a_reload(page, tmp_path):

@@ -32,9 +32,10 @@ def amounts_to_try(sizing: Sizing) -> list[float]:
 
 
 def load_points(sizing: Sizing) -> Iterator[LoadPoint]:
-    fleet = sizing.options[0].fleet
+    """Tenants' admission limits grow with their rates, or the fleet would never reach its knee."""
+    fleet, load = sizing.options[0].fleet, sizing.load
     for amount in amounts_to_try(sizing):
-        judge = sizing.judge(sizing.load.scaled(amount / amount_of(sizing.load)))
+        judge = sizing.judge(load.scaled(amount / amount_of(load), limits_too=not load.log))
         yield LoadPoint(amount, observe(fleet, judge, judge.full_run(fleet)))
 
 

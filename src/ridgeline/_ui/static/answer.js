@@ -2,7 +2,7 @@
 
 import { drawBlock } from "./blocks.js";
 import { barChart, plot } from "./charts.js";
-import { byId, el, fill, notify, percent } from "./dom.js";
+import { byId, el, fill, notify, percent, prose } from "./dom.js";
 
 const DOWNLOADS = { report: "Report", workload: "Workload file", launch: "Launch files", csv: "CSV", json: "JSON" };
 const MOST_ALERTS = 3;
@@ -51,13 +51,13 @@ export function drawChain(links, before, actions, sized) {
 function appliedNote({ text, inputs }) {
   const input = ([label, was, now]) => el("li", {}, `${label} `, was && el("s", {}, was), was && " ", el("b", {}, now || "unset"));
   return el("div.applied", { tabindex: -1 },
-    el("div", {}, el("b", {}, "Applied. "), text, el("ul", {}, inputs.map(input))),
+    el("div", {}, el("b", {}, "Applied. "), prose(text), el("ul", {}, inputs.map(input))),
     el("button", { onclick: () => history.back() }, "Undo"));
 }
 
 function remedies(offered, apply) {
   const draw = ({ text, change }) =>
-    el("li", {}, el("span", {}, text), change && el("button", { "aria-label": `Apply: ${text}`, onclick: () => apply(change, text) }, "Apply"));
+    el("li", {}, el("span", {}, prose(text)), change && el("button", { "aria-label": `Apply: ${text}`, onclick: () => apply(change, text) }, "Apply"));
   return el("section", {}, el("h2", {}, "What to do"), el("ul.remedies", {}, offered.map(draw)));
 }
 
@@ -86,13 +86,15 @@ function details(view) {
 export function drawAnswer(view, applied, actions) {
   const alert = (text) => {
     const change = view.remedies.find((each) => each.text === text)?.change;
-    return el("li", {}, text, " ", change && el("button.plain", { onclick: () => actions.apply(change, text) }, "Apply"));
+    return el("li", {}, prose(text), " ", change && el("button.plain", { onclick: () => actions.apply(change, text) }, "Apply"));
   };
+  const advice = view.remedies.length > 0 && remedies(view.remedies, actions.apply);
   fill(byId("answer"),
     applied && appliedNote(applied),
     view.alerts.length > 0 && el("ul.alerts", {}, view.alerts.slice(0, MOST_ALERTS).map(alert)),
+    !view.feasible && advice,
     el("div.charts", { id: "charts" }, view.plots.map((each) => plot(each, actions)), view.bars.map((each) => barChart(each, actions))),
-    view.remedies.length > 0 && remedies(view.remedies, actions.apply),
+    view.feasible && advice,
     keep(view, actions),
     details(view));
   // What was chosen is gone, so the keyboard goes on from here.

@@ -1,6 +1,6 @@
 // One question at a time. A newer one cancels the older, and only the answer to the newest is ever current.
 
-import { byId, el, fill } from "./dom.js";
+import { byId, el, fill, prose } from "./dom.js";
 import { showProblems } from "./form.js";
 import { Refusal, events } from "./server.js";
 
@@ -60,7 +60,7 @@ export async function ask(question, { on, again }) {
       on.end();
       return setState("current", el("span", {}, `Some charts are missing: ${error.message}`));
     }
-    if (error instanceof Refusal) return setState("refused", el("div", {}, showProblems(error.problems).map((text) => el("p", {}, text))));
+    if (error instanceof Refusal) return setState("refused", el("div", {}, showProblems(error.problems).map((text) => el("p", {}, prose(text)))));
     setState("refused", el("span", {}, `No answer came: ${error.message}`), el("button", { onclick: again }, "Ask again"));
   }
 }

@@ -1,6 +1,6 @@
 // What a figure rests on. An assumption that has a field can be edited in place.
 
-import { el, openDialog } from "./dom.js";
+import { el, openDialog, prose } from "./dom.js";
 import { control } from "./form.js";
 
 const TOPICS = {
@@ -37,7 +37,7 @@ export function showAssumptions(assumptions, figure, editorOf, forms, holdFiles)
     const { what, value, source, key, unsourced, moves } = premise;
     const editing = key && editorOf(key);
     return el("li", { "data-key": key },
-      el("div", {}, what,
+      el("div", {}, prose(what),
         (source || unsourced) && el("small", {}, unsourced && el("mark", {}, "assumed"), source),
         moves && el("small.moves", {}, moves)),
       editing ? editor(premise, editing) : value && el("b", {}, value));

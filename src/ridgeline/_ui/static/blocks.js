@@ -1,6 +1,6 @@
 // The blocks of a report, with the proposal's own classes.
 
-import { el, percent } from "./dom.js";
+import { el, percent, prose } from "./dom.js";
 
 function table({ columns, rows, numeric }) {
   const kind = (text, column) => (numeric[column] ? "rl-number" : text.length > 40 ? "rl-long" : text.length <= 16 ? "rl-word" : "");
@@ -16,9 +16,9 @@ const bar = ([label, share, caption]) => [
 ];
 
 const DRAW = {
-  Paragraph: ({ text }) => el("p", {}, text),
-  Bullets: ({ items }) => el("ul", {}, items.map((item) => el("li", {}, item))),
-  Facts: ({ pairs }) => el("dl.rl-facts", {}, pairs.map(([label, value]) => el("div", {}, el("dt", {}, label), el("dd", {}, value)))),
+  Paragraph: ({ text }) => el("p", {}, prose(text)),
+  Bullets: ({ items }) => el("ul", {}, items.map((item) => el("li", {}, prose(item)))),
+  Facts: ({ pairs }) => el("dl.rl-facts", {}, pairs.map(([label, value]) => el("div", {}, el("dt", {}, label), el("dd", {}, prose(value))))),
   Table: table,
   Bars: ({ bars }) => el("div.rl-bars", {}, bars.map(bar)),
   Code: ({ text }) => el("pre", { tabindex: 0 }, el("code", {}, text)),

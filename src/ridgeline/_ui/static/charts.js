@@ -41,9 +41,12 @@ function line({ line: points, x, y }) {
 function placeLabels(area, sides) {
   const overlap = (a, b) => a.left < b.right && b.left < a.right && a.top < b.bottom && b.top < a.bottom;
   const inset = ({ left, right, top, bottom }, by) => ({ left: left + by, right: right - by, top: top + by, bottom: bottom - by });
+  const ticks = [...area.querySelectorAll(".tick-x")];
+  const crowded = ticks.slice(1).some((tick, index) => overlap(inset(tick.getBoundingClientRect(), -4), ticks[index].getBoundingClientRect()));
+  for (const [index, tick] of ticks.entries()) tick.style.visibility = crowded && index % 2 ? "hidden" : "";
   const dots = [...area.querySelectorAll(".point")].sort((a, b) => (b.dataset.tone === "chosen") - (a.dataset.tone === "chosen"));
   const taken = [
-    ...dots.map((dot) => inset(dot.getBoundingClientRect(), 4)),
+    ...dots.map((dot) => inset(dot.getBoundingClientRect(), dot.dataset.tone === "chosen" ? 0 : 4)),
     ...[...area.querySelectorAll(".tick-x, .tick-y span, .rule-x span, .rule-y span")].map((each) => each.getBoundingClientRect()),
   ];
   const bounds = inset(area.getBoundingClientRect(), -24);

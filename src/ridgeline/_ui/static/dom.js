@@ -21,6 +21,9 @@ export function fill(node, ...children) {
   return node;
 }
 
+// Reports put `commands` in backticks.
+export const prose = (text) => text.split(/`([^`]+)`/).map((part, index) => (index % 2 ? el("code", {}, part) : part));
+
 export const percent = (share) => `${100 * share}%`;
 
 let noticeTimer;

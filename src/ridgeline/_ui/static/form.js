@@ -1,6 +1,6 @@
 // The form of a command: the few inputs that matter, then the rest on demand.
 
-import { byId, el, fill } from "./dom.js";
+import { byId, el, fill, prose } from "./dom.js";
 import { filePicker } from "./files.js";
 import { searchable } from "./search.js";
 
@@ -30,7 +30,7 @@ function row(field, text, forms, actions) {
   input.name = key;
   input.setAttribute("aria-describedby", `help-${key} error-${key}`);
   const help = [field.help, field.units && ` Such as ${field.units}.`, field.many && !field.file && !field.commas && " Put a semicolon between several."];
-  return el(`div.field.${text.length > 21 ? "wide" : ""}`, { "data-key": key, "data-takes-file": field.file },
+  return el(`div.field.${text.length > 18 ? "wide" : ""}`, { "data-key": key, "data-takes-file": field.file },
     el("label", { for: input.id }, field.label),
     box,
     el("p.error", { id: `error-${key}` }),
@@ -69,7 +69,7 @@ export function drawForm(question, forms, actions) {
   const configured = "config" in question.fields;
   const place = (field) => (configured && field.key === "config" ? -1 : first.includes(field.key) ? first.indexOf(field.key) : first.length);
   const leads = (field) => first.includes(field.key) || (field.key in question.fields && field.table !== "proposal");
-  const draw = (field) => row(configured && field.unset ? { ...field, unset: "the config's, if it says" } : field, question.fields[field.key] ?? "", forms, actions);
+  const draw = (field) => row(configured && field.unset ? { ...field, unset: "as in the config" } : field, question.fields[field.key] ?? "", forms, actions);
   const fields = fieldsOf(question, forms);
   const rest = fields.filter((field) => !leads(field));
   fill(byId("form"),
@@ -83,7 +83,7 @@ export function showProblems(problems) {
   const rowOf = ({ option }) => rows.find((each) => `${option}.`.startsWith(`${each.dataset.key}.`));
   for (const each of rows) {
     const own = problems.filter((problem) => rowOf(problem) === each);
-    fill(each.querySelector(".error"), own.map((problem) => problem.cause).join(" "));
+    fill(each.querySelector(".error"), prose(own.map((problem) => problem.cause).join(" ")));
     each.querySelector("input, select").setAttribute("aria-invalid", String(own.length > 0));
     if (own.length) {
       each.hidden = false;

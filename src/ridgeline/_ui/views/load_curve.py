@@ -17,7 +17,7 @@ from ridgeline._serving.sizing import load_curve
 from ridgeline._serving.sizing.cheapest import Sizing, pins
 from ridgeline._serving.sizing.service_level import ServiceLevel
 from ridgeline._spec.serving_job import Tenant
-from ridgeline._ui.question import Fields, PageQuestion
+from ridgeline._ui.question import Fields, PageQuestion, tenant_text
 from ridgeline._ui.views.parts import Plot, PlotPoint, axis, change
 from ridgeline._ui.views.serve import held_to
 
@@ -44,10 +44,9 @@ class _Sweep:
 
 
 def _scaled_tenant(tenant: Tenant, times: float) -> str:
-    given = {name: getattr(tenant, name) for name in tenant.given(Tenant.options) if name != "name"}
-    given["rate"] *= times
-    pairs = (f"{name}={value:.10g}{'s' * (Tenant.options[name].takes is TIME)}" for name, value in given.items())
-    return f"{tenant.name}:{','.join(pairs)}"
+    given = {name: getattr(tenant, name) for name in tenant.given(Tenant.options)}
+    given |= {name: f"{given[name] * times:.10g}" for name in ("rate", "limit") if name in given}
+    return tenant_text(given | {name: f"{given[name]:g}s" for name in given if Tenant.options[name].takes is TIME})
 
 
 def _load_settings(sizing: Sizing, amount: float) -> Mapping[str, object]:
@@ -55,7 +54,7 @@ def _load_settings(sizing: Sizing, amount: float) -> Mapping[str, object]:
     if job.concurrency:
         return {"concurrency": int(amount)}
     if job.tenant and not job.requests:
-        return {"tenant": [_scaled_tenant(tenant, times) for tenant in job.tenant]}
+        return {"tenant": "; ".join(_scaled_tenant(tenant, times) for tenant in job.tenant)}
     return {"rate": f"{amount / (job.daily_peak or 1):.10g}"}
 
 
@@ -127,7 +126,7 @@ def _change(settings: Mapping[str, object], run: Run, result: Result, question: 
         return change({**result._plan.choices[0].settings, **keys})
     assert isinstance(result, ServeResult)
     here = held_to(result._answer, question) if result._answer else question.choosing(run.cluster.accelerator.key)
-    return here | change({name: "; ".join(v) if isinstance(v, list) else v for name, v in settings.items()})
+    return here | change(settings)
 
 
 def load_curves(run: Run, result: Result, question: PageQuestion) -> list[Plot]:

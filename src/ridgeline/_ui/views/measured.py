@@ -54,6 +54,9 @@ def cluster_view(result: ClusterResult, question: PageQuestion) -> AnswerView:
         ("Utilization", result.utilization, show.percent, ""),
     ]
     tiles = [KeyFigure(label, shown(value), note) for label, value, shown, note in figures if value is not None]
+    if asked := next((each for each in result.remedies if each.asked and each.mean_wait_s is not None), None):
+        tiles = [tile for tile in tiles if tile.label != "Accelerator hours"]
+        tiles.append(KeyFigure("Mean wait after", show.duration(asked.mean_wait_s), words.what_if(asked.what_if)))
     points = [
         PlotPoint(
             each.nodes,
