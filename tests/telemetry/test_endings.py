@@ -174,3 +174,29 @@ def test_an_earlier_hang_in_the_same_log_does_not_shift_the_blame(find):
 def test_ranks_that_the_launcher_may_have_killed_first_are_only_suspects(find):
     message = find(ranks(8) + "".join(map(timeout, (0, 1, 2, 4, 6))) + launcher(-6))["hang"].message
     assert "ranks 3, 5 and 7, so suspect one of them" in message
+
+
+def test_a_gpu_whose_readings_stop(find):
+    def monitored(samples):
+        return "index, utilization.gpu [%], power.draw [W]\n" + "".join(f"{gpu}, 99 %, 600 W\n" for _, gpu in samples)
+
+    every = [(at, gpu) for at in range(40) for gpu in range(4)]
+    lost = find(monitored((at, gpu) for at, gpu in every if gpu != 2 or at < 30))["missing-gpu"]
+    assert lost.evidence.startswith("GPU 2") and "the last 10 samples" in lost.evidence
+    assert not find(monitored(every[:-2]))
+    assert not find(monitored(sorted(every, key=lambda sample: sample[1])))
+
+
+def test_sglang_stalls_only_if_its_count_of_tokens_in_flight_stands_still(find):
+    """Its other counters wait for a request's end, so they stand still under a long answer."""
+
+    def scrapes(tokens_at):
+        return "".join(
+            f'sglang:num_running_reqs{{model_name="m"}} 4 {(1_700_000_000 + at) * 1000}\n'
+            f'sglang:generation_tokens_total{{model_name="m"}} 500 {(1_700_000_000 + at) * 1000}\n'
+            f'sglang:realtime_tokens_total{{mode="decode"}} {tokens_at(at)} {(1_700_000_000 + at) * 1000}\n'
+            for at in range(0, 300, 10)
+        )
+
+    assert not find(scrapes(lambda at: 100 * at))
+    assert alarms(find(scrapes(lambda at: 100 * min(at, 100)))) == {"hang": "critical"}

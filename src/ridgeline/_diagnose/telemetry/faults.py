@@ -1,4 +1,4 @@
-"""XID and memory errors. A file that lacks these figures says nothing of health."""
+"""XID and memory errors, and GPUs that vanish. A file that lacks these figures says nothing of health."""
 
 from collections.abc import Iterator, Sequence
 
@@ -9,6 +9,7 @@ from ridgeline._evidence.telemetry import Evidence
 from ridgeline._evidence.telemetry.gpu.log import Gpu
 
 _MANY_CORRECTED = 1000
+_MISSED_SAMPLES = 3  # a log that was cut off lacks one
 # From NVIDIA's catalog of XID errors. The notes are usually the program's doing, or need no action.
 _XIDS: dict[int, tuple[str, Severity]] = {
     13: ("an exception in a kernel", "note"),
@@ -77,6 +78,16 @@ def findings(evidence: Sequence[Evidence]) -> Iterator[Finding]:
         "The code may be old: date it with dmesg -T | grep Xid. For a recent hardware fault, drain the node and "
         "run dcgmi diag -r 3.",
         (case for where, gpu in seen for case in _xids(where, gpu)),
+    )
+    yield from gather(
+        "missing-gpu",
+        "Readings stop for {count}, while the host's others go on.",
+        "See whether nvidia-smi or amd-smi still lists it, and read dmesg -T for an error at that time.",
+        (
+            Case(where, f"absent from the last {show.plural(gpu.missed_end_samples, 'sample')}")
+            for where, gpu in seen
+            if gpu.missed_end_samples >= _MISSED_SAMPLES
+        ),
     )
     yield from gather(
         "ecc-error",

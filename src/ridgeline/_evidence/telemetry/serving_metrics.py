@@ -138,7 +138,7 @@ def _summarize(scrapes: Iterable[list[Sample]], source: Source, all_whole: bool)
             "Several servers probably answer at this address: scrape each one at its own."
         )
         counted, stretches, history.restarts = CounterGrowth(counted.duration_s), [], 0
-    shows_stalls = counted.duration_s and counted.counter("iterations") is not None
+    shows_stalls = counted.duration_s and counted.counter("progress") is not None
     ttft, (tpot, _) = counted.histogram("ttft"), token_times(counted)
     return ServerMetrics(
         engine=engine,

@@ -44,7 +44,7 @@ _COUNTERS = {
     "cached_tokens": ("cached_tokens_total",),
     "output_tokens": ("generation_tokens_total", "tokens_predicted_total"),
     "output_seconds": ("tokens_predicted_seconds_total",),
-    "iterations": ("n_decode_total", "iteration_tokens_total_count"),
+    "progress": ("n_decode_total", "iteration_tokens_total_count", "realtime_tokens_total"),  # grows at each iteration
 } | {
     f"{name}_{part}": tuple(f"{metric}_{part}" for metric in metrics)
     for name, metrics in (_HISTOGRAMS | _MEANS).items()

@@ -38,6 +38,7 @@ class Gpu:
     working_samples: int
     busy_samples: int
     idle_end_samples: int  # after the last with work
+    missed_end_samples: int = 0  # that its host's other GPUs have after its last
     busy_power_w: float | None  # this and the next three are medians over the busy samples
     busy_clock_mhz: float | None
     busy_tensor_share: float | None

@@ -4,6 +4,7 @@ import math
 import re
 import sys
 from array import array
+from bisect import bisect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import chain
 from typing import Any
@@ -102,14 +103,21 @@ def summarise(source: Source, vendor: str, texts: Mapping[str, list[str]], figur
     if len(rows_of) > 1 and nameless in rows_of:  # a row of units, or one that lost its start
         source.warn_lost(len(rows_of.pop(nameless)), "row")
     gpus = []
-    for place, rows in enumerate(rows_of.values()):
+    last_of_host = {identity[0]: rows for identity, rows in sorted(rows_of.items(), key=lambda entry: entry[1][-1])}
+    for place, (identity, rows) in enumerate(rows_of.items()):
         described = {field: _last_text(cells, rows) for field, cells in texts.items()}
         chosen = np.array(rows)
         series = _Series({field: values[chosen] for field, values in figures.items()}, len(rows))
-        gpus.append(_gpu(vendor, place, described, series))
+        gpus.append(_gpu(vendor, place, described, series, _missed_at_the_end(rows, last_of_host[identity[0]])))
     if "power_w" not in figures and "utilization_pct" in figures:
         source.warn("has no power reading, so real work cannot be told from waiting.")
     return GpuLog(tuple(gpus), cuda=_last_text(texts["cuda"], range(count)) if "cuda" in texts else None)
+
+
+def _missed_at_the_end(rows: list[int], peers_rows: list[int]) -> int:
+    """Only where the two took turns. A file that lists one GPU after another says nothing of when each ended."""
+    before, follows_in_a_turn = bisect(peers_rows, rows[-1]), peers_rows[0] > rows[0]
+    return len(peers_rows) - before - follows_in_a_turn if before > 1 and len(rows) > 1 else 0
 
 
 def _last_text(cells: list[str], rows: Sequence[int]) -> str | None:
@@ -161,7 +169,7 @@ def _working(utilization_pct: Array) -> slice:
     return slice(rows[0], rows[-1] + 1) if len(rows) else slice(None)
 
 
-def _gpu(vendor: str, place: int, described: Mapping[str, str | None], series: _Series) -> Gpu:
+def _gpu(vendor: str, place: int, described: Mapping[str, str | None], series: _Series, missed: int) -> Gpu:
     utilization_pct = series["utilization_pct"]
     busy, working = utilization_pct >= BUSY_PCT, _working(utilization_pct)
     limit_w = series.reduce(np.min, "power_limit_w") or None
@@ -194,6 +202,7 @@ def _gpu(vendor: str, place: int, described: Mapping[str, str | None], series: _
         busy_samples=int(busy.sum()),
         busy_power_w=series.reduce(np.median, "power_w", busy),
         idle_end_samples=int(series.count - (working.stop or series.count)),
+        missed_end_samples=missed,
         busy_clock_mhz=series.reduce(np.median, "clock_mhz", busy),
         busy_tensor_share=series.reduce(np.median, "tensor_share", busy),
         busy_memory_pct=series.reduce(np.median, "memory_pct", busy),
