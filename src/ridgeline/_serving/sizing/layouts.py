@@ -59,15 +59,16 @@ class LayoutFamily:
         return not unbacked_layout(replica, self.constants, separate_pools=separate_pools)
 
     def limits_for(self, phase: Phase) -> Sequence[Batching]:
-        """A prefill pool gains nothing by fewer sequences, nor a decode pool by a larger budget, which takes memory."""
+        """A prefill pool reads as many prompts as it can, or else one at a time so that none waits for a later one.
+
+        A decode pool gains nothing by a larger budget, which takes memory.
+        """
         own, *others = self.limits
         if phase == "both":
             return self.limits
         if phase == "prefill":
-            return [
-                own,
-                *(each for each in others if each.max_num_seqs == min(own.max_num_seqs, each.max_num_batched_tokens)),
-            ]
+            most = own.max_num_seqs
+            return [own, *(each for each in others if each.max_num_seqs in (1, min(most, each.max_num_batched_tokens)))]
         # From the least budget that is still a whole step, with drafts, of the sequences allowed.
         step = 1 + self.replicas[0].speculative_tokens
         roomy = [

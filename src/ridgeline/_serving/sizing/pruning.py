@@ -93,13 +93,16 @@ class _LateRun:
 def _late_run(fleet: Fleet, priced: TokenReplica, look: Look) -> _LateRun:
     tally, costs = look.tallies[0], priced.costs
     preempted = tally.preemptions / look.requests
+    # A short run is sure only of the worst target. It may put the other just over by chance.
+    worst, ratios = look.ratio(), (look.ratio("ttft", "deadline"), look.ratio("tpot"))
+    start_ratio, pace_ratio = (each if each == worst else each * min(look.at_least / worst, 1) for each in ratios)
     return _LateRun(
         lanes=fleet.replicas * priced.lanes,
         pp=priced.replica.pp,
         limits=priced.batching,
         cache_tokens=costs.kv_capacity_tokens,
-        start_ratio=look.ratio("ttft", "deadline"),
-        pace_ratio=look.ratio("tpot"),
+        start_ratio=start_ratio,
+        pace_ratio=pace_ratio,
         peak_sequences=tally.peak_sequences,
         peak_tokens=tally.peak_tokens,
         decode_s=float(look_up(costs.sequences, costs.decode_s, max(tally.peak_sequences, 1))),
@@ -164,8 +167,9 @@ class Failures:
         no_smaller_batches = same_batches or many > old_many
         if run.pace_ratio > 1 and no_smaller_batches and (same_chunks or self._paces_no_better(run, new)):
             return True
-        # Lower limits make prompts wait longer, unless they spare recomputation.
-        no_larger_batches = same_batches or (many < old_many and not run.wants_cap)
+        # Lower limits make prompts wait longer, unless they spare recomputation or let each be read alone.
+        cap_helps = run.wants_cap or (self.load.phase == "prefill" and run.start_ratio <= _BEYOND_TUNING)
+        no_larger_batches = same_batches or (many < old_many and not cap_helps)
         return run.start_ratio > 1 and no_larger_batches and (same_chunks or self._starts_no_sooner(run, new))
 
     def late_like(self, lanes: int, pp: int, limits: Batching, cache_tokens: float) -> Miss | None:
