@@ -27,6 +27,7 @@ _FEW_PREEMPTIONS, _MANY_PREEMPTIONS = (
     0.25,
 )  # for each request: sparing fewer cannot cure a near miss, or a far one
 _CROWDED = 1.5  # a limit of this many times the requests that the cache holds lets them preempt each other
+_MAYBE_CROWDED = 0.6  # likewise where lengths vary, since the long requests stay longest
 
 
 def _loosest(load: Load, target: str) -> float:
@@ -111,8 +112,10 @@ def _late_run(fleet: Fleet, priced: TokenReplica, look: Look) -> _LateRun:
     )
 
 
-def _crowded(priced: PricedReplica, shape: Shape) -> bool:
-    return isinstance(priced, TokenReplica) and priced.batching.max_num_seqs > _CROWDED * priced.cache_slots(shape)
+def _crowding(priced: PricedReplica, shape: Shape) -> float:
+    """Its limit on sequences, over those that its cache holds."""
+    slots = priced.cache_slots(shape) if isinstance(priced, TokenReplica) else math.inf
+    return priced.batching.max_num_seqs / slots if slots else math.inf
 
 
 @dataclass
@@ -191,7 +194,10 @@ class Failures:
                 continue
             if miss.look and failed.priced is priced:
                 return miss
-            spares_cache = _crowded(failed.priced, shape) and not _crowded(priced, shape)
+            before, after = _crowding(failed.priced, shape), _crowding(priced, shape)
+            may_preempt = before > _MAYBE_CROWDED and miss.utilization < _BEYOND_TUNING * utilization_limit
+            fewer = priced.batching.max_num_seqs < failed.batching.max_num_seqs
+            spares_cache = after <= _CROWDED and (before > _CROWDED or (may_preempt and fewer))
             utilization = miss.utilization * failed.peak_per_s(shape) / fleet.peak_per_s(shape)
             if utilization >= utilization_limit and not spares_cache:
                 return miss

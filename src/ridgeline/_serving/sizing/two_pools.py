@@ -90,13 +90,14 @@ class TwoPools:
             if is_short:
                 judge.strike(pool)
             if is_short and miss.look:
-                over = miss.look.ratio("ttft", "deadline") if pool is prefill else miss.look.ratio()
-                judge.lower_ceiling(pool, min(max(over, _LEAST_STEP), _MOST_STEP))
+                own = ("ttft", "deadline") if pool is prefill else ("tpot",) if miss.prefill_short else ()
+                judge.lower_ceiling(pool, min(max(miss.look.ratio(*own), _LEAST_STEP), _MOST_STEP))
 
-    def _trimmed(self, fleet: Fleet) -> Fleet:
-        """Clients that wait for one pool spare the other, which neither shows alone."""
+    def _trimmed(self, fleet: Fleet, was_blamed: bool) -> Fleet:
+        """Blame may overshoot. And clients that wait for one pool spare the other, which neither shows alone."""
         load = self.judge.load
-        if not load.clients or not any({"ttft", "deadline"} & set(stream.targets) for stream in load.streams):
+        waits = load.clients and any({"ttft", "deadline"} & set(stream.targets) for stream in load.streams)
+        if not waits and not was_blamed:
             return fleet
 
         def passes(prefill: int, decode: int) -> bool:
@@ -119,7 +120,7 @@ class TwoPools:
         """None if no pair passes within that many accelerators, spares included."""
         decoding, reading = self._decoding[0], self._reading[0]
         least_prefill = reading.hope(allowed) if allowed < math.inf else 0
-        for _ in range(_MOST_PAIRS):
+        for missed in range(_MOST_PAIRS):
             self.short_of = "decode"
             if not (decode := decoding.fewest(allowed - least_prefill)):
                 return None
@@ -127,7 +128,7 @@ class TwoPools:
             if not (prefill := reading.fewest(allowed - decoding.size(decode))):
                 return None
             if not (miss := self.judge.miss(fleet := joined(prefill, decode))):
-                return self._trimmed(fleet)
+                return self._trimmed(fleet, was_blamed=missed > 0)
             self._blame(miss, prefill, decode)
             least_prefill = reading.size(prefill)
         return None
