@@ -7,11 +7,10 @@ import io
 import json
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import field
+from dataclasses import dataclass, field
 from pathlib import PurePath
 from typing import Any
 
-from ridgeline._base.classes import dataclass
 from ridgeline._base.text import printable, spreadsheet_safe
 from ridgeline._report.render.document import Document
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ridgeline._base.classes import dataclass
 from ridgeline._base.errors import InputError
 from ridgeline._base.options import check, with_key
 from ridgeline._base.outputs import check_folder

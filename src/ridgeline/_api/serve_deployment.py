@@ -1,13 +1,12 @@
 """What `ridgeline.serve` adds to its answer about a config, a recording, an autoscaler and the files it wrote."""
 
 from collections.abc import Callable
-from dataclasses import field, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ridgeline._api.serve_config import ServingQuestion
-from ridgeline._base.classes import dataclass
 from ridgeline._base.errors import InputError
 from ridgeline._base.outputs import write_folder
 from ridgeline._report.render.document import Code, Document, Section

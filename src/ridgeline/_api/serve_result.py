@@ -1,12 +1,11 @@
 """What `serve` returns."""
 
-from dataclasses import field
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from ridgeline._api.assumed import AssumedValue
 from ridgeline._api.result import Result
 from ridgeline._api.serve_deployment import ServiceConfigRead, WrittenDeployment
-from ridgeline._base.classes import dataclass
 from ridgeline._serving.sizing.advice import Advice
 from ridgeline._serving.sizing.answer import ServingAnswer
 from ridgeline._serving.sizing.cheapest import NearestMiss

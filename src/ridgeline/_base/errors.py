@@ -3,9 +3,7 @@
 import difflib
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import field
-
-from ridgeline._base.classes import dataclass
+from dataclasses import dataclass, field
 
 _ENDLESS_WORD = re.compile(r"(?<!\S)\S{400,}")
 

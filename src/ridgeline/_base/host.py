@@ -6,11 +6,11 @@ import platform
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
 
-from ridgeline._base.classes import dataclass
 from ridgeline._base.units import KIB, MIB
 
 ROOT = Path("/")

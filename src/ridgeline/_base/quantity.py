@@ -1,10 +1,10 @@
 """A figure with its unit, which can be shown to a reader or written back as an input without rounding."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Literal
 
 from ridgeline._base import show
-from ridgeline._base.classes import dataclass
 
 Unit = Literal["count", "number", "share", "USD", "W", "s", "bytes", "bytes/s", "1/s"]
 

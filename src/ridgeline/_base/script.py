@@ -7,7 +7,7 @@ could settle, or that only one side of such a branch holds, carries the mark `UN
 import fnmatch
 import re
 from collections.abc import Iterable
-from dataclasses import field
+from dataclasses import dataclass, field
 from itertools import takewhile
 from pathlib import Path
 
@@ -15,7 +15,6 @@ import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
 from ridgeline._base import limits
-from ridgeline._base.classes import dataclass
 from ridgeline._base.errors import InputError
 from ridgeline._base.files import read_text
 from ridgeline._base.script_words import UNKNOWN, Variables, passes_test, text_of

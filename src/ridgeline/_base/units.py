@@ -3,8 +3,8 @@
 import math
 import re
 from collections.abc import Callable
+from dataclasses import dataclass
 
-from ridgeline._base.classes import dataclass
 from ridgeline._base.errors import InputError
 
 KIB, MIB, GIB, TIB = 2**10, 2**20, 2**30, 2**40

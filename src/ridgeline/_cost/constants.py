@@ -8,12 +8,11 @@ import json
 import math
 import tomllib
 from collections.abc import Mapping
-from dataclasses import field, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import TYPE_CHECKING, cast
 
 from ridgeline._base.arrays import Values
-from ridgeline._base.classes import dataclass
 from ridgeline._base.files import DATA
 
 if TYPE_CHECKING:

@@ -1,13 +1,12 @@
 """Bytes that a model's weights take, and bytes that one sequence keeps between tokens."""
 
 from collections import Counter
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 
 from ridgeline._base.arrays import Values
-from ridgeline._base.classes import dataclass
 from ridgeline._spec.model import Attention, Experts, Model, Recurrent
 from ridgeline._spec.precision import PRECISIONS, Precision
 

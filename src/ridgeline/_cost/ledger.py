@@ -1,11 +1,10 @@
 """Seconds by category. Reports, search and advice read the ledger, and hold no formulas."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from ridgeline._base.arrays import Values
 from ridgeline._base.categories import Category
-from ridgeline._base.classes import dataclass
 from ridgeline._cost.operators import Group, Part, Purpose
 
 

@@ -1,9 +1,9 @@
 """Operators declare counts only. Each is one accelerator's share of one occurrence, with a repeat count."""
 
+from dataclasses import dataclass
 from typing import Literal
 
 from ridgeline._base.arrays import Values
-from ridgeline._base.classes import dataclass
 
 Part = Literal["embedding", "layers", "head", "step"]  # the first stage's, spread over stages, the last stage's
 Kind = Literal["matrix", "experts", "convolution", "attention", "decode", "vector"]

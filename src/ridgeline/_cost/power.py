@@ -1,7 +1,8 @@
 """What an accelerator draws, from how hard its memory and its arithmetic units work."""
 
+from dataclasses import dataclass
+
 from ridgeline._base.arrays import Values
-from ridgeline._base.classes import dataclass
 from ridgeline._cost.constants import Constants
 from ridgeline._cost.kernels import native_format
 from ridgeline._spec.hardware import Accelerator

@@ -1,11 +1,10 @@
 """How a training stack or a serving engine compares with the benchmarks that the curves were fitted on."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ridgeline._base.arrays import Values
-from ridgeline._base.classes import dataclass
 from ridgeline._cost.constants import Constants
 from ridgeline._cost.operators import Kernel
 from ridgeline._spec.hardware import Accelerator

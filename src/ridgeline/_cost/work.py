@@ -1,9 +1,9 @@
 """What one pass is asked to do. Training, prefill and decode differ only in these counts."""
 
+from dataclasses import dataclass
 from typing import Literal
 
 from ridgeline._base.arrays import Values
-from ridgeline._base.classes import dataclass
 from ridgeline._spec.choices import PROJECTIONS
 from ridgeline._spec.layout import Layout
 from ridgeline._spec.model import Model

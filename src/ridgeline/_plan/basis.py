@@ -1,10 +1,9 @@
 """What every rerun of one plan shares: the constants, one price basis, and the searches already done."""
 
 from collections.abc import Callable, Hashable
-from dataclasses import field
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from ridgeline._base.classes import dataclass
 from ridgeline._cost.constants import Constants
 from ridgeline._spec.prices import Prices
 

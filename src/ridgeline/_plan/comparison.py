@@ -1,8 +1,8 @@
 """Plans of several workloads side by side, with the keys in which their files differ."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
-from ridgeline._base.classes import dataclass
 from ridgeline._base.option_table import OptionTable
 from ridgeline._plan.outcome import Plan
 from ridgeline._plan.stage import StageName

@@ -5,11 +5,10 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import field
+from dataclasses import dataclass, field
 from typing import Literal
 
 from ridgeline._base.categories import Category
-from ridgeline._base.classes import dataclass
 from ridgeline._base.rerun import Settings
 from ridgeline._base.units import YEAR_S
 from ridgeline._plan.basis import Basis

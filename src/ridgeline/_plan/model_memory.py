@@ -1,10 +1,9 @@
 """What one model needs of memory, to run and to train, and how many of an accelerator hold it."""
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from ridgeline._base import limits
-from ridgeline._base.classes import dataclass
 from ridgeline._cost.constants import Constants
 from ridgeline._cost.footprint import CacheParts, WeightParts, cache_parts, weight_parts
 from ridgeline._cost.graph import forward

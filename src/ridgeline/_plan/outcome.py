@@ -2,9 +2,9 @@
 
 import datetime
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
-from ridgeline._base.classes import dataclass
 from ridgeline._base.quantity import Unit
 from ridgeline._base.rerun import Settings
 from ridgeline._plan.job import Run, SizedBy

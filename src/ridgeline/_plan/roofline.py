@@ -1,8 +1,8 @@
 """Where a job's kernels stand under an accelerator's roof."""
 
 from collections import defaultdict
+from dataclasses import dataclass
 
-from ridgeline._base.classes import dataclass
 from ridgeline._cost.kernels import native_format
 from ridgeline._cost.ledger import Ledger, Row
 from ridgeline._spec.hardware import Accelerator

@@ -3,11 +3,10 @@
 import math
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache
 
 from ridgeline._base import limits
-from ridgeline._base.classes import dataclass
 from ridgeline._base.rerun import reruns
 from ridgeline._cost.constants import default_constants
 from ridgeline._plan.chain.housing import workload_cluster

@@ -1,8 +1,7 @@
 """One link of the chain, as a job loads it."""
 
+from dataclasses import dataclass
 from typing import Literal, get_args
-
-from ridgeline._base.classes import dataclass
 
 StageName = Literal["storage", "loader", "host", "memory", "compute", "network", "checkpoint", "power", "cooling"]
 

@@ -3,12 +3,11 @@
 import math
 from abc import abstractmethod
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from ridgeline._base import show
 from ridgeline._base.categories import Category
-from ridgeline._base.classes import dataclass
 from ridgeline._base.quantity import Quantity
 from ridgeline._base.rerun import Settings
 from ridgeline._cost.network.routing import NO_MEASURED_TABLE

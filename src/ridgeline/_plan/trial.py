@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 
-from ridgeline._base.classes import dataclass
 from ridgeline._base.rerun import Settings
 from ridgeline._site.facility import Facility
 

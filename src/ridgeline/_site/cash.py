@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from ridgeline._base.classes import dataclass
 from ridgeline._base.units import YEAR_S
 
 _MOST_YEARS = 100  # any more are lumped into the last

@@ -1,9 +1,9 @@
 """Racks, and the air and coolant that carry their heat away."""
 
 import math
+from dataclasses import dataclass
 
 from ridgeline._base import show
-from ridgeline._base.classes import dataclass
 from ridgeline._spec.facility_figures import Figures, facility_data
 from ridgeline._spec.hardware import Node
 from ridgeline._spec.site import Site

@@ -1,11 +1,10 @@
 """A cluster in a room: its power, racks and cooling, against what the room has."""
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from ridgeline._base import show
-from ridgeline._base.classes import dataclass
 from ridgeline._base.units import KWH_J
 from ridgeline._cost.network.fabric import Fabric, size_fabric
 from ridgeline._site import cooling

@@ -5,9 +5,9 @@ they hold when a checkpoint outlasts the time between failures, where Young's sq
 """
 
 import math
+from dataclasses import dataclass
 from statistics import NormalDist
 
-from ridgeline._base.classes import dataclass
 from ridgeline._base.units import DAY_S
 from ridgeline._cost.constants import Constants
 

@@ -2,12 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import field
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from ridgeline._base import show
-from ridgeline._base.classes import dataclass
 from ridgeline._base.quantity import Quantity
 from ridgeline._base.units import KWH_J, YEAR_S
 from ridgeline._site.cash import Payment, level_usd, running, total_usd, year_spans

@@ -1,6 +1,7 @@
 """What nodes draw, and the battery that flattens a synchronized swing."""
 
-from ridgeline._base.classes import dataclass
+from dataclasses import dataclass
+
 from ridgeline._base.units import KWH_J
 from ridgeline._spec.facility_figures import Figures
 from ridgeline._spec.hardware import Cluster, Node

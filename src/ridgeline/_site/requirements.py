@@ -1,10 +1,10 @@
 """Holds one choice of hardware against [requirements]. What the catalog does not know is a question, never a pass."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Literal
 
 from ridgeline._base import show
-from ridgeline._base.classes import dataclass
 from ridgeline._spec.catalog_entries import find_key
 from ridgeline._spec.hardware import Accelerator
 from ridgeline._spec.site import Requirements

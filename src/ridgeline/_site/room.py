@@ -2,10 +2,9 @@
 
 from bisect import bisect_left
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from ridgeline._base import limits
-from ridgeline._base.classes import dataclass
 from ridgeline._base.units import KWH_J, YEAR_S
 from ridgeline._site.cooling import AIR_METHODS
 from ridgeline._site.facility import Facility, plan_facility

@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from ridgeline._base import show
-from ridgeline._base.classes import dataclass
 from ridgeline._base.units import YEAR_S
 from ridgeline._site.facility import Facility
 from ridgeline._spec.assumption import Assumption

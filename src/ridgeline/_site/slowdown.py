@@ -1,13 +1,12 @@
 """What a power cap and thermal throttling cost: slower arithmetic and, under a deep cap, slower memory."""
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ridgeline._base import show
 from ridgeline._base.categories import Category
-from ridgeline._base.classes import dataclass
 from ridgeline._base.quantity import Quantity
 from ridgeline._spec.assumption import Assumption
 from ridgeline._spec.facility_figures import Figures, cite, facility_data

@@ -1,8 +1,9 @@
 """How fast samples arrive from a shared store, the page cache and local NVMe."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
-from ridgeline._base.classes import dataclass
 from ridgeline._cost.constants import Constants
 from ridgeline._spec.hardware import Cluster
 

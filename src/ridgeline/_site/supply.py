@@ -1,8 +1,8 @@
 """Ways to get the power that the connection lacks: a larger connection, gas, solar with storage, or a plant."""
 
 import math
+from dataclasses import dataclass
 
-from ridgeline._base.classes import dataclass
 from ridgeline._base.units import DAY_S, KWH_J, YEAR_S
 from ridgeline._site.facility import Facility
 from ridgeline._spec.assumption import Assumption

@@ -1,9 +1,9 @@
 """What else the site could do for the chosen cluster: other cooling, more power, other places."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 
-from ridgeline._base.classes import dataclass
 from ridgeline._site.facility import Facility
 from ridgeline._site.room import LiquidSaving, MethodFit, compare_cooling, liquid_saving
 from ridgeline._site.siting import Redundancy, SiteFit, compare_sites, redundancy

@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
-from ridgeline._base.classes import dataclass
 from ridgeline._base.units import HOUR_S, YEAR_S
 from ridgeline._site.cash import CashYear, Payment, cash_flow, level_usd, npv_usd, running, total_usd
 

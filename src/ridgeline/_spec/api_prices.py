@@ -5,10 +5,10 @@ A row that is plainly wrong says why under `left_out`, and has no vote.
 
 import csv
 from collections import defaultdict
+from dataclasses import dataclass
 from functools import cache
 
 from ridgeline._base import show
-from ridgeline._base.classes import dataclass
 from ridgeline._base.files import DATA
 from ridgeline._spec.market import Spread, spread_of
 from ridgeline._spec.models.catalog import catalog_name

@@ -1,9 +1,8 @@
 """Something that an answer rests on, and that the user did not say."""
 
 from collections.abc import Mapping
-from dataclasses import field
+from dataclasses import dataclass, field
 
-from ridgeline._base.classes import dataclass
 from ridgeline._base.quantity import Quantity
 
 

@@ -1,8 +1,7 @@
 """What is learnt from a job's config files."""
 
+from dataclasses import dataclass
 from typing import Literal
-
-from ridgeline._base.classes import dataclass
 
 # The file states it; the tool's default applies; or the file implies it, as a comment or a tokenizer's name can.
 Origin = Literal["file", "default", "inferred"]

@@ -2,10 +2,9 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import field
+from dataclasses import dataclass, field
 from typing import Literal, get_args
 
-from ridgeline._base.classes import dataclass
 from ridgeline._spec.assumption import Assumption
 
 Topology = Literal["switch", "mesh", "torus", "none"]

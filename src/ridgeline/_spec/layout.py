@@ -1,12 +1,11 @@
 """How a job is divided over accelerators. Each field is a scalar, or an array with an entry for each layout."""
 
-from dataclasses import fields, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
 
 from ridgeline._base.arrays import Values
-from ridgeline._base.classes import dataclass
 from ridgeline._spec.choices import RECOMPUTES as RECOMPUTES
 from ridgeline._spec.choices import SHARDINGS as SHARDINGS
 

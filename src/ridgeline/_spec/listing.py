@@ -1,9 +1,8 @@
 """A selection from the catalog: a filtered list, or one entry with what belongs to it."""
 
-from dataclasses import field
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from ridgeline._base.classes import dataclass
 from ridgeline._base.errors import InputError, choose, suggest
 from ridgeline._spec import catalog_entries
 from ridgeline._spec.catalog import find_node

@@ -2,9 +2,9 @@
 
 import statistics
 from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
 from functools import cache
 
-from ridgeline._base.classes import dataclass
 from ridgeline._spec.hardware import Provenance
 from ridgeline._spec.price_list import Price, best_row, catalog_prices, whole_quotes
 

@@ -1,8 +1,8 @@
 """The images and audio in a request: what the model's encoders read, and the tokens that they add to the prompt."""
 
 import math
+from dataclasses import dataclass
 
-from ridgeline._base.classes import dataclass
 from ridgeline._base.errors import InputError
 from ridgeline._spec.model import ImageRule, Model, Tower
 

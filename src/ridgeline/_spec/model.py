@@ -2,11 +2,10 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import field
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
-from ridgeline._base.classes import dataclass
 from ridgeline._spec.choices import PROJECTIONS
 from ridgeline._spec.precision import PRECISIONS, Precision
 

@@ -1,6 +1,7 @@
 """Number formats: what a weight costs to store, and the format that its arithmetic runs in."""
 
-from ridgeline._base.classes import dataclass
+from dataclasses import dataclass
+
 from ridgeline._base.errors import choose
 
 

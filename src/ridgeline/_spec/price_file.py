@@ -4,13 +4,12 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import field
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from ridgeline._base import show
-from ridgeline._base.classes import dataclass
 from ridgeline._base.errors import InputError, suggest
 from ridgeline._base.option_table import ColumnChoices
 from ridgeline._base.tables import Column, InputTable, TableReading, measures, read_table, split_count

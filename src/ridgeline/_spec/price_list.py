@@ -3,11 +3,10 @@
 import csv
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
-from ridgeline._base.classes import dataclass
 from ridgeline._base.files import DATA
 from ridgeline._base.units import YEAR_S
 from ridgeline._spec.hardware import Provenance

@@ -1,14 +1,13 @@
 """The prices behind an answer, on one basis. A part's price never depends on what it is compared with."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import field, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ridgeline._base import show
-from ridgeline._base.classes import dataclass
 from ridgeline._base.errors import InputError, choose
 from ridgeline._base.option_table import ColumnChoices
 from ridgeline._spec.assumption import PRICE_LIST, Assumption

@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from ridgeline._base.classes import dataclass
 from ridgeline._spec import catalog_entries
 from ridgeline._spec.price_list import catalog_prices
 

@@ -2,12 +2,11 @@
 
 import tomllib
 from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from ridgeline._base import show
-from ridgeline._base.classes import dataclass
 from ridgeline._base.errors import InputError, Problem, choose
 from ridgeline._base.files import DATA, JsonObject, read_versioned_toml
 from ridgeline._base.options import check, with_key

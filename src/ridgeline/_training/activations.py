@@ -1,11 +1,11 @@
 """What a micro-batch keeps between its forward and backward passes, and what passes through while they run."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from ridgeline._base.arrays import Values
-from ridgeline._base.classes import dataclass
 from ridgeline._cost.constants import Constants
 from ridgeline._cost.ledger import total
 from ridgeline._cost.operators import Kernel, Operator, Part

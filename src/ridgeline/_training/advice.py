@@ -2,11 +2,10 @@
 
 from collections import ChainMap
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from ridgeline._base import limits
-from ridgeline._base.classes import dataclass
 from ridgeline._base.rerun import Setting, Settings, reruns
 from ridgeline._spec.catalog import accelerators, build_cluster, find_node, on_network
 from ridgeline._spec.hardware import Cluster, Node

@@ -1,8 +1,7 @@
 """All that `train` works out for one question, as typed values."""
 
-from dataclasses import field, replace
+from dataclasses import dataclass, field, replace
 
-from ridgeline._base.classes import dataclass
 from ridgeline._base.progress import preview
 from ridgeline._training import advice
 from ridgeline._training.comparison import Comparison, RunCost, run_cost

@@ -1,8 +1,8 @@
 """One training job on several kinds of hardware: what each costs to rent, and how firm the ranking is."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
-from ridgeline._base.classes import dataclass
 from ridgeline._base.errors import InputError
 from ridgeline._site.rent import rent_usd
 from ridgeline._spec.hardware import Node

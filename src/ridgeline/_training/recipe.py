@@ -1,8 +1,8 @@
 """How a job trains, apart from its model and its layout: the choices that are offered as advice and never searched."""
 
+from dataclasses import dataclass
 from typing import Any
 
-from ridgeline._base.classes import dataclass
 from ridgeline._spec.choices import PROJECTIONS
 from ridgeline._spec.training_job import TrainingJob
 from ridgeline._training.stacks import Stack

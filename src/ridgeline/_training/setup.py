@@ -1,11 +1,10 @@
 """A training job with every default settled: all that a prediction needs but the layout."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ridgeline._base.arrays import Values
-from ridgeline._base.classes import dataclass
 from ridgeline._base.errors import InputError
 from ridgeline._base.quantity import Quantity
 from ridgeline._cost.work import Pass, Work

@@ -2,10 +2,9 @@
 
 import tomllib
 from collections.abc import Mapping, Sequence
-from dataclasses import field
+from dataclasses import dataclass, field
 from functools import cache
 
-from ridgeline._base.classes import dataclass
 from ridgeline._base.files import DATA
 from ridgeline._cost.constants import Constants
 from ridgeline._cost.software import Software

@@ -1,9 +1,10 @@
 """Cuts a model into pipeline stages, and counts the parameters that one accelerator of a stage holds."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from ridgeline._base.arrays import Values
-from ridgeline._base.classes import dataclass
 from ridgeline._cost.operators import Part
 from ridgeline._spec.layout import HYBRID, ZERO3, Layout
 from ridgeline._spec.model import Experts, Model

@@ -1,11 +1,10 @@
 """The operators that every kind of block is built from."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ridgeline._base.arrays import Values
-from ridgeline._base.classes import dataclass
 from ridgeline._cost.footprint import Role, stored_precision
 from ridgeline._cost.operators import Collective, Kernel, Operator, Product
 from ridgeline._cost.work import Pass, Work

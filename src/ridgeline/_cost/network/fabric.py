@@ -1,8 +1,8 @@
 """Counts the switches and cables of a folded Clos network, rail-optimized or plain leaf-spine."""
 
 import math
+from dataclasses import dataclass
 
-from ridgeline._base.classes import dataclass
 from ridgeline._cost.network.routing import LEAF_PORTS
 from ridgeline._spec.hardware import Cluster
 

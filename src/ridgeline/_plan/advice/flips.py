@@ -1,10 +1,9 @@
 """The value at which each main assumption changes the decision: the accelerator, the vendor or the way to pay."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from ridgeline._base import show
-from ridgeline._base.classes import dataclass
 from ridgeline._base.quantity import Quantity, Unit
 from ridgeline._base.rerun import Settings
 from ridgeline._base.units import YEAR_S

@@ -4,9 +4,9 @@ They work ahead of the accelerators, so the slowest of the four sets the pace an
 """
 
 import math
+from dataclasses import dataclass
 
 from ridgeline._base import show
-from ridgeline._base.classes import dataclass
 from ridgeline._base.quantity import Quantity, Unit
 from ridgeline._plan.defaults import Defaults, source_of
 from ridgeline._plan.stage import Stage, StageName

@@ -1,10 +1,9 @@
 """The checkpoint stage of a training run: saving, failing and starting again."""
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from ridgeline._base import show
-from ridgeline._base.classes import dataclass
 from ridgeline._base.quantity import Quantity
 from ridgeline._plan.chain.feed import InputPath
 from ridgeline._plan.defaults import Defaults, source_of

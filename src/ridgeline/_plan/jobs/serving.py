@@ -1,12 +1,11 @@
 """A service: the fleet that `serve` would size, and what it asks of the chain."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import cast
 
 from ridgeline._base.categories import CATEGORIES, Category
-from ridgeline._base.classes import dataclass
 from ridgeline._base.errors import InputError
 from ridgeline._base.rerun import Settings
 from ridgeline._base.units import HOUR_S

@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import partial
 from typing import cast
 
 from ridgeline._base import show
-from ridgeline._base.classes import dataclass
 from ridgeline._base.quantity import Quantity
 from ridgeline._cost.ledger import Ledger
 from ridgeline._plan import sizing

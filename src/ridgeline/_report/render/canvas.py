@@ -6,10 +6,10 @@ import re
 import textwrap
 import threading
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from ridgeline._base import show
-from ridgeline._base.classes import dataclass
 from ridgeline._base.library_warnings import filtered
 from ridgeline._base.text import printable
 

@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from ridgeline._base import show
-from ridgeline._base.classes import dataclass
 from ridgeline._report.render.canvas import (
     ACCENT,
     COLOURS,

@@ -4,9 +4,8 @@ Every string is plain text, which each renderer escapes. Only `Figure.svg` is ma
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Literal
-
-from ridgeline._base.classes import dataclass
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
-from ridgeline._base.classes import dataclass
 from ridgeline._cost.constants import Constants
 from ridgeline._cost.footprint import cache_bytes, parameters_by_role, passing_bytes, stored_precision, weights_bytes
 from ridgeline._cost.software import runtime_reserve_bytes

@@ -1,8 +1,9 @@
 """What the simulator is told about a replica, and what it reports back for pricing. It knows no hardware itself."""
 
+from dataclasses import dataclass
+
 from ridgeline._base.arrays import Array
 from ridgeline._base.categories import Category
-from ridgeline._base.classes import dataclass
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,11 +1,10 @@
 """What a replica's iterations cost, as the tables that the scheduler reads, and what some work asks of the hardware."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ridgeline._base.arrays import Array, Values
-from ridgeline._base.classes import dataclass
 from ridgeline._cost.constants import Constants
 from ridgeline._cost.power import idle_draw
 from ridgeline._serving.engine import capacity

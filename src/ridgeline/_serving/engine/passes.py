@@ -1,12 +1,11 @@
 """One iteration of an engine: its kernels, and the host's work around them."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ridgeline._base.arrays import Values
 from ridgeline._base.categories import Category
-from ridgeline._base.classes import dataclass
 from ridgeline._cost.host import host_wait_s
 from ridgeline._cost.ledger import Ledger, total
 from ridgeline._cost.overlap import exposed_s

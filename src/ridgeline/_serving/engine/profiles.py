@@ -3,11 +3,10 @@
 import re
 import tomllib
 from collections.abc import Mapping, Sequence
-from dataclasses import field, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Literal
 
-from ridgeline._base.classes import dataclass
 from ridgeline._base.errors import choose
 from ridgeline._base.files import DATA
 from ridgeline._base.units import GIB

@@ -1,8 +1,7 @@
 """One copy of a model on its accelerators, and the limits within which it batches."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
-from ridgeline._base.classes import dataclass
 from ridgeline._spec.hardware import Node
 from ridgeline._spec.media import Media
 from ridgeline._spec.model import Model
@@ -25,7 +24,7 @@ class Replica:
     attention_dp: int = 1
     speculative_tokens: int = 0  # drafted in each step
     acceptance: float = 0.0  # the chance that a drafted token is kept, if those before it were
-    media: Media = Media()
+    media: Media = Media()  # noqa: RUF009  it is frozen
     adapters: int = 0  # LoRA adapters that are loaded, and asked for equally often
     lora_rank: int = 16
     embeds: bool = False  # it pools a prompt's last layer into a vector, and loads no head

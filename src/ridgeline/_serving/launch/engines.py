@@ -3,9 +3,8 @@
 import json
 import math
 import shlex
-from dataclasses import field
+from dataclasses import dataclass, field
 
-from ridgeline._base.classes import dataclass
 from ridgeline._base.files import JsonObject
 from ridgeline._base.shell import Flags, command, spelled
 from ridgeline._base.units import GIB, MIB

@@ -1,8 +1,8 @@
 """The files of `serve --write`: a script for each pool, and the Kubernetes resources."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
-from ridgeline._base.classes import dataclass
 from ridgeline._serving.launch import kubernetes
 from ridgeline._serving.launch.engines import node_flags, server_command
 from ridgeline._serving.launch.kubernetes import ANNOTATION, FORMAT, IMAGE, ScalingRule

@@ -4,10 +4,10 @@ import math
 import re
 import shlex
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 import yaml
 
-from ridgeline._base.classes import dataclass
 from ridgeline._base.files import JsonObject
 from ridgeline._base.shell import spelled
 from ridgeline._base.units import GIB

@@ -1,9 +1,9 @@
 """What one pool's servers must be told, whatever the engine."""
 
 import math
+from dataclasses import dataclass
 from pathlib import PurePath
 
-from ridgeline._base.classes import dataclass
 from ridgeline._serving.engine.profiles import engine_of
 from ridgeline._serving.engine.replica import Batching, Replica
 from ridgeline._serving.launch.refusals import Role

@@ -1,9 +1,10 @@
 """One replica under a load, from the first request to the last, as a benchmark would run it."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from ridgeline._base.arrays import Array
-from ridgeline._base.classes import dataclass
 from ridgeline._serving.engine.costs import IterationCosts, LaneTotals
 from ridgeline._serving.engine.replica import Batching
 from ridgeline._serving.simulator.routing import run_closed, run_open

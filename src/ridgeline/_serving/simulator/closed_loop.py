@@ -5,11 +5,11 @@ is always the earliest arrival, or the earliest iteration that could end a reque
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from heapq import heappop, heappush
 from math import inf, nextafter
 
-from ridgeline._base.classes import dataclass
 from ridgeline._serving.simulator.lanes import Pool, cells
 from ridgeline._serving.simulator.routing import Router
 

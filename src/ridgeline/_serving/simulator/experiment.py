@@ -6,7 +6,7 @@ with those replicas' share of the traffic.
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 
 from ridgeline._base import limits
 from ridgeline._base.arrays import Array
-from ridgeline._base.classes import dataclass
 from ridgeline._serving.simulator.benchmark import Timings
 from ridgeline._serving.simulator.fleet import Fleet, Links, Served, serve_requests
 from ridgeline._serving.simulator.priced_replica import PricedReplica

@@ -1,11 +1,10 @@
 """Replicas behind a router, in one pool or in a prefill and a decode pool."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ridgeline._base.arrays import Array
-from ridgeline._base.classes import dataclass
 from ridgeline._serving.engine.replica import Batching, Replica
 from ridgeline._serving.simulator.benchmark import Timings
 from ridgeline._serving.simulator.closed_loop import LoopStage, run_clients

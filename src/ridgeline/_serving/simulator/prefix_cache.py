@@ -2,9 +2,9 @@
 
 from collections import OrderedDict
 from collections.abc import Sequence
+from dataclasses import dataclass
 from math import ceil, inf
 
-from ridgeline._base.classes import dataclass
 from ridgeline._serving.simulator.lanes import listed
 from ridgeline._serving.traffic.prefixes import ROOT, PrefixTree
 

@@ -1,13 +1,12 @@
 """A replica with its batch limits and costs: how to simulate it, and an estimate that tells a search where to look."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
 
 from ridgeline._base.arrays import Array
-from ridgeline._base.classes import dataclass
 from ridgeline._cost.constants import Constants
 from ridgeline._cost.network.collectives import collective_s
 from ridgeline._serving.engine.costs import ForwardCosts, IterationCosts, Usage

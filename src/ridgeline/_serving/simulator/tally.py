@@ -1,6 +1,6 @@
 """What a pool's lanes did, and the limits that they came up against."""
 
-from ridgeline._base.classes import dataclass
+from dataclasses import dataclass
 
 
 @dataclass

@@ -1,10 +1,9 @@
 """What to do about a fleet: cures if it falls short, and the precautions that its scenarios teach."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import field, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from ridgeline._base.classes import dataclass
 from ridgeline._base.rerun import Settings
 from ridgeline._serving.engine.replica import Replica
 from ridgeline._serving.simulator.fleet import Fleet

@@ -1,9 +1,8 @@
 """All that `serve` works out from the sizings of one model or several."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
-from ridgeline._base.classes import dataclass
 from ridgeline._base.progress import preview
 from ridgeline._serving.sizing.advice import Advice, advise
 from ridgeline._serving.sizing.cheapest import Sizing

@@ -6,13 +6,12 @@ The rule scales the pool that decodes, on the requests that each replica is runn
 import math
 from bisect import bisect_left
 from collections import deque
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from ridgeline._base.arrays import Array
-from ridgeline._base.classes import dataclass
 from ridgeline._base.units import HOUR_S, MINUTE_S
 from ridgeline._serving.launch.kubernetes import SHRINK_AFTER_S, SHRINK_SHARE, TOLERANCE, ScalingRule
 from ridgeline._serving.simulator.experiment import PROBE_REQUESTS, simulate

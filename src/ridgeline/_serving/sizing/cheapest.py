@@ -1,11 +1,10 @@
 """The cheapest fleet on each kind of node: the entry point that `serve` and `plan` share."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import field, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from ridgeline._base import limits
-from ridgeline._base.classes import dataclass
 from ridgeline._base.errors import InputError
 from ridgeline._base.progress import progress
 from ridgeline._base.rerun import Setting

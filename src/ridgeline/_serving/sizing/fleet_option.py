@@ -1,11 +1,10 @@
 """One fleet that a user could buy, with all that is known of it."""
 
 import math
-from dataclasses import field, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from ridgeline._base.categories import CATEGORIES, Category
-from ridgeline._base.classes import dataclass
 from ridgeline._base.rerun import Settings
 from ridgeline._base.units import HOUR_S
 from ridgeline._cost.constants import Constants

@@ -1,10 +1,10 @@
 """From latency mode to throughput mode: what speed for each user costs, on one kind of node."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from ridgeline._base.classes import dataclass
 from ridgeline._serving.simulator.experiment import simulate
 from ridgeline._serving.simulator.fleet import Fleet
 from ridgeline._serving.simulator.priced_replica import PricedReplica, TokenReplica

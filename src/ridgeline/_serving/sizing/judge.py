@@ -6,10 +6,9 @@ measured run has must hold with a wider margin, so that it never leads by less t
 """
 
 import math
-from dataclasses import field, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from ridgeline._base.classes import dataclass
 from ridgeline._serving.engine.confidence import unbacked_layout
 from ridgeline._serving.simulator.experiment import (
     FULL_REQUESTS,

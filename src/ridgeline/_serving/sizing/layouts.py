@@ -2,11 +2,10 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import field, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import count, takewhile
 
-from ridgeline._base.classes import dataclass
 from ridgeline._base.errors import InputError
 from ridgeline._cost.constants import Constants
 from ridgeline._cost.footprint import weights_bytes

@@ -6,11 +6,10 @@ Glances find the likely winner first. Each other candidate is then tried once, a
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import field
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from ridgeline._base import limits
-from ridgeline._base.classes import dataclass
 from ridgeline._serving.engine.iteration import lane_count
 from ridgeline._serving.engine.replica import Batching, Replica
 from ridgeline._serving.simulator.fleet import Fleet

@@ -1,13 +1,12 @@
 """What the search need not simulate: fleets that an estimate rules out, and those that another's failure does."""
 
 import math
-from dataclasses import field
+from dataclasses import dataclass, field
 from typing import cast
 
 import numpy as np
 
 from ridgeline._base.arrays import Array
-from ridgeline._base.classes import dataclass
 from ridgeline._serving.engine.replica import Batching
 from ridgeline._serving.simulator.fleet import Fleet
 from ridgeline._serving.simulator.priced_replica import PricedReplica, TokenReplica

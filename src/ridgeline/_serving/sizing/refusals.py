@@ -1,10 +1,10 @@
 """Why a model cannot be served on a kind of node."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Literal
 
 from ridgeline._base import limits
-from ridgeline._base.classes import dataclass
 from ridgeline._base.errors import InputError
 from ridgeline._cost.constants import Constants
 from ridgeline._cost.footprint import weights_bytes

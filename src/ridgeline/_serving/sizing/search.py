@@ -2,10 +2,9 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import product
 
-from ridgeline._base.classes import dataclass
 from ridgeline._cost.constants import Constants
 from ridgeline._serving.launch.refusals import Role, start_refusal
 from ridgeline._serving.simulator.fleet import Fleet, phases

@@ -1,9 +1,10 @@
 """What users get from a fleet under one load: latencies, throughput, and who is turned away."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from ridgeline._base.arrays import Array
-from ridgeline._base.classes import dataclass
 from ridgeline._serving.simulator.experiment import Simulation
 from ridgeline._serving.simulator.fleet import Fleet
 from ridgeline._serving.simulator.percentiles import percentiles

@@ -1,9 +1,8 @@
 """What a fleet's tokens cost, and how that compares with an API. `usd_per_hour` is the fleet's, however it is paid."""
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
-from ridgeline._base.classes import dataclass
 from ridgeline._base.units import HOUR_S
 from ridgeline._serving.simulator.fleet import Fleet
 from ridgeline._serving.sizing.cheapest import Sizing

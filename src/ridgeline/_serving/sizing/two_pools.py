@@ -6,10 +6,9 @@ together. If they miss, the pool at fault is asked for a quicker one.
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
-from ridgeline._base.classes import dataclass
 from ridgeline._serving.simulator.fleet import Fleet, phases
 from ridgeline._serving.sizing.judge import Judge, Miss, PoolJudge
 from ridgeline._serving.sizing.pool_search import Layout, PoolSearch, least_passing

@@ -1,13 +1,12 @@
 """The chosen fleet on a bad day. Each scenario changes one thing and simulates again."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import field, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Literal
 
 import numpy as np
 
-from ridgeline._base.classes import dataclass
 from ridgeline._base.rerun import reruns
 from ridgeline._serving.engine.profiles import ENGINES
 from ridgeline._serving.simulator.experiment import LIFETIMES, PROBE_REQUESTS, simulate

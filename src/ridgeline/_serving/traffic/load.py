@@ -1,14 +1,13 @@
 """The traffic that a fleet must carry, and the targets that it must hold."""
 
 import math
-from dataclasses import field, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
 from ridgeline._base.arrays import Array
-from ridgeline._base.classes import dataclass
 from ridgeline._serving.traffic import sessions
 from ridgeline._serving.traffic.prefixes import Counts, PrefixTree
 from ridgeline._serving.traffic.requests import Requests, draw_arrivals, longest_length, spread_lengths

@@ -1,14 +1,12 @@
 """What prompts have in common, as a tree of runs of tokens."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
-
-from ridgeline._base.classes import dataclass
 
 Counts: TypeAlias = NDArray[np.int64]
 

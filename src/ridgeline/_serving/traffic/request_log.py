@@ -1,13 +1,12 @@
 """Reads a log of requests: a table or JSON records, with a time and two lengths for each."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ridgeline._base import limits, show
-from ridgeline._base.classes import dataclass
 from ridgeline._base.errors import InputError
 from ridgeline._base.files import read_text
 from ridgeline._base.option_table import ColumnChoices

@@ -1,7 +1,7 @@
 """Requests as columns, and the distributions that they are drawn from."""
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ridgeline._base.arrays import Array
-from ridgeline._base.classes import dataclass
 from ridgeline._serving.traffic.prefixes import Counts, PrefixTree
 
 UNIFORM_SPREAD = 1 / 9  # the usual benchmark draws from 80% to 100% of a nominal length

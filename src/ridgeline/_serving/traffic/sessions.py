@@ -1,10 +1,10 @@
 """Sessions of several turns: each prompt is the one before it, that one's answer, and something new."""
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 
-from ridgeline._base.classes import dataclass
 from ridgeline._serving.traffic.prefixes import ROOT, Counts, PrefixTree
 from ridgeline._serving.traffic.requests import longest_length, spread_lengths
 

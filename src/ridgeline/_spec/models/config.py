@@ -2,11 +2,10 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import field, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ridgeline._base import limits
-from ridgeline._base.classes import dataclass
 from ridgeline._base.errors import InputError
 from ridgeline._spec.models.families import Family
 

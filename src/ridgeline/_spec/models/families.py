@@ -2,11 +2,10 @@
 
 import tomllib
 from collections.abc import Mapping
-from dataclasses import field, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any, Literal
 
-from ridgeline._base.classes import dataclass
 from ridgeline._base.files import DATA
 
 

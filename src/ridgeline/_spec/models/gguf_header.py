@@ -6,11 +6,11 @@ vocabulary, trusts each count, and needs the weights to be there.
 
 import math
 import struct
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from ridgeline._base import limits, show
-from ridgeline._base.classes import dataclass
 from ridgeline._base.errors import InputError, missing_extra
 
 _STRING, _ARRAY = 8, 9

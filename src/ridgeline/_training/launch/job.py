@@ -1,9 +1,8 @@
 """What a launcher is given, and what it writes."""
 
 from collections.abc import Container, Mapping
-from dataclasses import field
+from dataclasses import dataclass, field
 
-from ridgeline._base.classes import dataclass
 from ridgeline._base.shell import Flags, command, flag_of, own_flags, spelled
 from ridgeline._spec.choices import PROJECTIONS
 from ridgeline._spec.hardware import Cluster

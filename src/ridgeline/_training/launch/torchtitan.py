@@ -1,6 +1,7 @@
 """A torchtitan recipe, which is a Python function. Only numbers and this module's own words go into it."""
 
-from ridgeline._base.classes import dataclass
+from dataclasses import dataclass
+
 from ridgeline._spec.model import Attention, Model
 from ridgeline._training.launch.job import (
     JSONL_INPUT,
