@@ -139,3 +139,56 @@ def test_each_piece_of_advice_gives_what_it_promised(asked):
         assert applied.meets_targets, advice
         assert applied.usd_per_hour == pytest.approx(advice.usd_per_hour or applied.usd_per_hour)
         assert not first.feasible or applied.usd_per_hour >= first.options[0].usd_per_hour
+
+
+# Each is a fleet that trying every one found, with the rule of the search that it bears on.
+@pytest.mark.parametrize(
+    ("model", "asked", "rival"),
+    [
+        pytest.param(
+            "llama-3.1-8b",
+            {"rate": 97.5, "input_tokens": 4000, "ttft": "1.2s", "pools": "shared"},
+            {"tp": 2, "replicas": 66, "max_num_batched_tokens": 16384},
+            id="a second target that a short run misses by chance",
+        ),
+        pytest.param(
+            "gpt-oss-120b",
+            {"rate": 2.8, "input_tokens": 4000, "ttft": "2.4s"},
+            {"tp": 2, "ep": 1, "replicas": 2, "prefill_replicas": 1, "prefill_tp": 1, "prefill_pp": 2}
+            | {"prefill_max_num_seqs": 1, "prefill_max_num_batched_tokens": 8192},
+            id="prompts read one at a time",
+        ),
+        pytest.param(
+            "qwen3-30b-a3b",
+            {"on": "h100", "rate": 45.5, "input_tokens": 300, "output_tokens": 800, "ttft": "3s", "burstiness": 0.4},
+            {"tp": 1, "ep": 4, "max_num_seqs": 384, "replicas": 2, "prefill_replicas": 1, "prefill_tp": 1},
+            id="fewer sequences where lengths vary",
+        ),
+        pytest.param(
+            "qwen3-32b",
+            {"rate": 49.4, "input_tokens": 300, "output_tokens": 800, "ttft": "0.3s", "tpot": "30ms"}
+            | {"prefix_hit_rate": 0.6},
+            {"tp": 8, "replicas": 41, "prefill_replicas": 5, "prefill_tp": 2},
+            id="two pools that missed together",
+        ),
+    ],
+)
+def test_a_fleet_that_brute_force_found_is_no_cheaper_than_the_answer(model, asked, rival):
+    asked = {"on": "l40s", "tpot": "50ms"} | asked
+    stated, found = serve(model, **asked | rival), serve(model, **asked)
+    if not stated.feasible:
+        pytest.skip("with today's constants that fleet misses its targets")
+    assert found.options[0].accelerators <= stated.options[0].accelerators
+
+
+def test_no_real_layout_with_any_limits_beats_the_answer():
+    result = serve("qwen3-30b-a3b", rate=28, input_tokens=4000, output_tokens=50, ttft="2s", tpot="30ms", simulate=2400)
+    sizing, fewest = result._answer.sizing, result.options[0].accelerators
+    judge, (families,) = sizing.judge(sizing.load), sizing.layouts.values()
+    rivals = [
+        Fleet(family.priced(replica, limits), (fewest - 1) // replica.accelerators)
+        for family in families
+        for replica, limits in product(family.replicas[:2], family.limits[::5])
+        if replica.accelerators < fewest and family.sketch(replica, limits)
+    ]
+    assert len(rivals) > 100 and not any(map(judge.confirms, rivals))

@@ -22,14 +22,14 @@ def decode_steps(costs: IterationCosts, output: Tokens) -> Array:
     return np.ceil(np.subtract(output, 1) / costs.accepted_per_step)
 
 
-def _windowed_tokens(costs: IterationCosts, prompt: Tokens, output: Tokens) -> Array:
+def _windowed_tokens(costs: IterationCosts, prompt: Tokens, output: Tokens) -> Values:
     """Taken halfway through the answer and held there, so that costs stay linear between events."""
-    return np.minimum(prompt + output / 2, costs.window)
+    return np.minimum(prompt + output / 2, costs.window) if costs.window else 0.0
 
 
 def first_read_s(costs: IterationCosts, prompt: Tokens, output: Tokens) -> Array:
     """Seconds to read a sequence's cache in its first decode step."""
-    return prompt * costs.cached_token_s + _windowed_tokens(costs, prompt, output) * costs.window_token_s
+    return np.multiply(prompt, costs.cached_token_s) + _windowed_tokens(costs, prompt, output) * costs.window_token_s
 
 
 def read_growth_s(costs: IterationCosts) -> float:

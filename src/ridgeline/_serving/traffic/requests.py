@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -76,6 +76,11 @@ def _normal_table() -> tuple[Array, Array]:
     return np.array([math.erfc(-value / math.sqrt(2)) / 2 for value in values.tolist()]), values
 
 
+@lru_cache(maxsize=1)  # for the prompts, and then the answers
+def _normal_quantiles(count: int) -> Array:
+    return np.interp((np.arange(count) + 0.5) / count, *_normal_table())
+
+
 def spread_lengths(
     count: int, mean: float, lengths: str, random: np.random.Generator, most: float = math.inf
 ) -> Counts:
@@ -83,7 +88,7 @@ def spread_lengths(
     if lengths != "varied" or not count or mean <= 1:
         return draw_lengths(count, mean, lengths, random, most)
     longest = longest_length(mean, lengths, most)
-    quantiles = _log_normal(np.interp((np.arange(count) + 0.5) / count, *_normal_table()), longest / mean)
+    quantiles = _log_normal(_normal_quantiles(count), longest / mean)
     return _scaled(quantiles, mean, longest)[random.permutation(count)]
 
 
