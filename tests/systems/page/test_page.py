@@ -189,6 +189,14 @@ def test_a_trace_is_diagnosed_and_asked_for_again_after_a_reload(page, tmp_path)
     shows(page, ridgeline.diagnose(trace))
 
 
+def test_a_diagnosis_has_an_example_that_outlives_a_reload(page):
+    started(page, "Why is my job slow?")
+    page.get_by_role("link", name="made-up").click()
+    expect(page.locator("#verdict h1")).to_contain_text("Thermal throttling")
+    page.reload()
+    expect(page.locator("#verdict h1")).to_contain_text("Thermal throttling")
+
+
 def test_a_remedy_gives_what_it_promised_and_an_assumption_can_be_edited(page):
     page.goto(TUNE)
     result = ridgeline.plan(TUNED)

@@ -60,7 +60,7 @@ def _memory_stage(best: Estimate) -> Stage:
         share = show.percent(best.breakdown_s["memory"] / best.step_s)
         note = f"The layout holds {show.gib(peak_bytes)} of {show.gib(has_bytes)}; bandwidth limits {share} of a step."
     elif peak_bytes > has_bytes:
-        note = f"The smallest layout needs {show.gib(peak_bytes)}, and each accelerator has {show.gib(has_bytes)}."
+        note = f"As asked, it needs at least {show.gib(peak_bytes)}, and each accelerator has {show.gib(has_bytes)}."
     else:
         peak_bytes, has_bytes, measure = best.host_bytes, host_room_bytes(cluster), "a host's memory"
         note = f"Offloading needs {show.gib(peak_bytes)} of host memory, and a node has {show.gib(has_bytes)}."

@@ -17,8 +17,10 @@ function tile(figure, before, actions) {
 }
 
 export function drawHeadline({ verdict, feasible, tiles }, before, actions) {
+  // On a phone the figures scroll away, so the style repeats one range under the verdict.
+  const ranged = tiles.find((each) => each.stays_in_view && each.note);
   fill(byId("verdict"),
-    el(`h1.${feasible ? "" : "infeasible"}`, {}, verdict),
+    el(`h1.${feasible ? "" : "infeasible"}`, { "data-range": ranged && `${ranged.label}: ${ranged.note}` }, verdict),
     tiles.length > 0 && el("div.tiles", {}, tiles.map((each) => tile(each, before, actions))));
 }
 

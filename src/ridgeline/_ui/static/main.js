@@ -13,8 +13,10 @@ import { drawStart, dropZone } from "./start.js";
 
 const TYPING_PAUSE_MS = 150;
 const THEME = "ridgeline-theme";
+const EXAMPLE = "made-up-gpus.csv";
 
 const forms = await (await fetch("/page/forms")).json();
+await hold([new File([await (await fetch(`/page/static/${EXAMPLE}`)).blob()], EXAMPLE)], forms.upload);
 let question = { command: "", fields: {} };
 let view = null;
 let typing = { key: null, timer: 0 };
@@ -24,15 +26,16 @@ const changed = (change) => ({ ...question, fields: { ...question.fields, ...cha
 const labelOf = (key) => forms.fields[question.command].find((field) => field.key === key)?.label ?? key;
 const asFiles = (names) => names.map((name) => `@${name}`).join("; ");
 
-function invite(title, wanted, key) {
+function invite(title, wanted, key, ...more) {
   view = null;
   stop("waiting");
-  clearAnswer(el("h1", {}, title), dropZone(wanted, forms.upload, (files) => actions.drop(files, key)));
+  clearAnswer(el("h1", {}, title), dropZone(wanted, forms.upload, (files) => actions.drop(files, key)), ...more);
 }
 
 function answer(applied) {
   if (question.command === "diagnose" && !question.fields.paths) {
-    return invite("Why is my job slow?", "Drop a profiler trace, a job's log, a GPU monitor's output or a server's metrics.", "paths");
+    const example = el("a", { href: addressOf(changed({ paths: asFiles([EXAMPLE]) })) }, "Try a made-up log of four GPUs");
+    return invite("Why is my job slow?", "Drop a profiler trace, a job's log, a GPU monitor's output or a server's metrics.", "paths", el("p", {}, example));
   }
   const lacking = fieldsOf(question, forms).filter((field) => field.file).flatMap(({ key }) => missingFiles(question.fields[key]).map((name) => ({ key, name })));
   if (lacking.length) {

@@ -42,6 +42,7 @@ class KeyFigure:
     value: str
     note: str = ""
     about: Topics = OF_A_STEP
+    stays_in_view: bool = False  # its note is the verdict's range
 
 
 @dataclass(frozen=True)

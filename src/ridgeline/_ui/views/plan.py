@@ -63,7 +63,7 @@ def _tiles(plan: Plan) -> list[KeyFigure]:
     took = "grows" if run.job.overloaded else show.duration(run.wall_s)
     return [
         fleet,
-        KeyFigure("Time" if run.ends else "Mean request", took, _pace_range(run.job), OF_A_RUN),
+        KeyFigure("Time" if run.ends else "Mean request", took, _pace_range(run.job), OF_A_RUN, stays_in_view=True),
         KeyFigure("Cost", show.money(money.total_usd), "; ".join(paid), ("cost",)),
         KeyFigure("Power", show.power(facility.provisioned_meter_w), f"provisioned{racks}", ("site",)),
     ]

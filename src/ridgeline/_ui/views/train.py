@@ -36,11 +36,11 @@ def _tiles(answer: TrainingAnswer) -> list[KeyFigure]:
     memory = KeyFigure("Peak memory", show.gib(best.peak_memory_bytes), note, ("job",))
     if not best.fits:
         return [memory]
-    step = KeyFigure("Step", show.duration(best.step_s), spread(best.step_range_s, show.duration))
+    step = KeyFigure("Step", show.duration(best.step_s), spread(best.step_range_s, show.duration), stays_in_view=True)
     if not best.run_s:
         rent = KeyFigure("Rent", show.money(cost.usd_per_hour), "an hour", ("cost",))
         return [step, rent, KeyFigure("MFU", show.percent(best.mfu)), memory]
-    run = KeyFigure("Time", show.duration(best.run_s), spread(best.run_range_s, show.duration))
+    run = KeyFigure("Time", show.duration(best.run_s), spread(best.run_range_s, show.duration), stays_in_view=True)
     usd = KeyFigure("Cost", show.money(cost.total_usd), spread(cost.total_range_usd, show.money), ("cost", *OF_A_STEP))
     return [run, usd, step, memory]
 
