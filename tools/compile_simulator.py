@@ -17,23 +17,25 @@ LANE_LOCALS = {
     "double[::1]": "ready_s first_token_s last_token_s steps first_read_s last_held unqueued_s mixed_table_s",
     "longlong[::1]": "prompt rank stated_hits hits host_hits",
     "double": """
-        now_s due_s next_due_s until_s horizon_s wake_s end_s gap_s base_s idle_s busy_s mixed_s longest_s last_s
+        now_s due_s next_due_s until_s horizon_s wake_s end_s gap_s base_s root_s idle_s busy_s mixed_s longest_s last_s
         spent_s step_s slope_s half_slope_s read_s own_read_s read_growth_s sequence_s request_s half_pair_s
         host_token_s full_chunk_s step last_step stretch until_due left to_go
-        capacity held peak_held final_held growth held_growth need room own_room""",
+        capacity held peak_held final_held growth held_growth need shared room own_room""",
     "longlong": """
-        count request upcoming following reading place batch running peak_batch max_seqs max_tokens budget fed filled
-        tokens peak_tokens position end stop loaded chunks
+        count request upcoming following reading best_rank place batch running peak_batch max_seqs max_tokens budget
+        fed filled tokens peak_tokens position end stop loaded chunks
         iterations mixed_iterations mixed_sequences prompt_tokens hit_tokens preemptions""",
     "bint": "chunked mixes windowed prefilled skips may_pass_queue states_hits is_new cache_filled preempted",
 }
+_PACKAGE = "ridgeline._serving.simulator"
 _DIRECTIVES = {"annotation_typing": False, "show_performance_hints": False}
 _FLAGS = ["-O1", "-g0", "-ffp-contract=off"]  # quick to build, and rounds as Python does
 
 
 def _with_c_types(source: str) -> str:
     types = ", ".join(f"{name}=cython.{kind}" for kind, names in LANE_LOCALS.items() for name in names.split())
-    return "import cython\n" + source.replace("    def lane(", f"    @cython.locals({types})\n    def lane(")
+    decorator = f"@cython.locals({types}, by_batch=list)"
+    return "import cython\n" + source.replace("    def lane(", f"    {decorator}\n    def lane(")
 
 
 def compile_module(source: Path, target: Path) -> None:
@@ -42,12 +44,13 @@ def compile_module(source: Path, target: Path) -> None:
 
     target.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=target.parent) as scratch:  # other builds may be running
-        typed = Path(scratch, source.name)
+        typed = Path(scratch, *_PACKAGE.split("."), source.name)  # or its .pxd is not found
+        typed.parent.mkdir(parents=True)
         typed.write_text(_with_c_types(source.read_text(encoding="utf-8")), encoding="utf-8")
         if source.with_suffix(".pxd").exists():
-            shutil.copy(source.with_suffix(".pxd"), scratch)
-        extension = Extension(f"ridgeline._serving.simulator.{source.stem}", [str(typed)], extra_compile_args=_FLAGS)
-        modules = cythonize(extension, quiet=True, compiler_directives=_DIRECTIVES)
+            shutil.copy(source.with_suffix(".pxd"), typed.parent)
+        extension = Extension(f"{_PACKAGE}.{source.stem}", [str(typed)], extra_compile_args=_FLAGS)
+        modules = cythonize(extension, include_path=[scratch], quiet=True, compiler_directives=_DIRECTIVES)
         build = Distribution({"ext_modules": modules}).get_command_obj("build_ext")
         build.build_lib = build.build_temp = scratch
         build.ensure_finalized()

@@ -128,7 +128,7 @@ def run_open(pool: Pool, lanes: int, policy: str = "round-robin") -> None:
     order = np.argsort(pool.ready_s, kind="stable")
     lanes = min(lanes, len(order))
     if lanes == 1:
-        _drain(_started(pool.lane(deque(order.tolist()), None)))
+        _drain(_started(pool.lane(deque(cells(order)), None)))
     elif policy in BLIND_ROUTERS:
         turns = _blind_turns(len(order), lanes, policy)
         pool.lane_of[order] = turns

@@ -87,6 +87,7 @@ class Scheduler(Pool):
         # One long loop over local names: a call or an attribute for each step here would halve the speed.
         # Steps are counted in floats, since Python is quickest when both sides of a sum or a product are.
         # tools/compile_simulator.py has the names' C types. Unlike a // b, a / b // 1.0 rounds alike in C.
+        # What a list or a call gives goes to such a name first, or the sum that uses it is done in Python's numbers.
         costs, batching, count = self.costs, self.batching, len(self.requests)
         ready_s, first_token_s, last_token_s = cells(self.ready_s), cells(self.first_token_s), cells(self.last_token_s)
         prompt, steps, rank = self._prompt, cells(self._steps), cells(self.rank)
@@ -124,7 +125,8 @@ class Scheduler(Pool):
 
         while True:
             while True:
-                stretch = last_steps[0] - step
+                last_step = last_steps[0]
+                stretch = last_step - step
                 if stretch == 0.0:  # a sequence ends
                     if held > peak_held:
                         peak_held = held
@@ -132,7 +134,9 @@ class Scheduler(Pool):
                     request, own_read_s, room = decoding.pop(0)
                     last_token_s[request] = now_s
                     read_s -= own_read_s
-                    held -= room if cache is None else cache.finish(request, room, capacity - held)
+                    if cache is not None:
+                        room = cache.finish(request, room, capacity - held)
+                    held -= room
                     batch -= 1
                     step_s, slope_s, growth = by_batch[batch]
                     if waiting or reading >= 0 or not batch:
@@ -158,7 +162,8 @@ class Scheduler(Pool):
                     if held + growth + need > capacity:  # even if it shares nothing
                         break
                     if cache is not None:
-                        need -= cache.take_over(upcoming, capacity - held)
+                        shared = cache.take_over(upcoming, capacity - held)
+                        need -= shared
                     spent_s = unqueued_s[upcoming] + mixed_table_s[filled] + (sequence_s * batch + read_s)
                     now_s += spent_s
                     first_token_s[upcoming] = now_s
@@ -195,7 +200,8 @@ class Scheduler(Pool):
                 end_s = now_s + (base_s + half_slope_s * stretch) * stretch
                 if end_s > until_s:
                     gap_s = 2.0 * (until_s - now_s)
-                    until_due = gap_s / (base_s + sqrt(base_s * base_s + slope_s * gap_s)) // 1.0 + 1.0
+                    root_s = sqrt(base_s * base_s + slope_s * gap_s)
+                    until_due = gap_s / (base_s + root_s) // 1.0 + 1.0
                     if until_due < stretch:
                         stretch = until_due
                         end_s = now_s + (base_s + half_slope_s * stretch) * stretch
@@ -286,14 +292,16 @@ class Scheduler(Pool):
                 if reading < 0:
                     if not waiting or preempted or running >= max_seqs:
                         break
-                    request = waiting[0] % count
+                    best_rank = waiting[0]
+                    request = best_rank % count
                     end, position, to_go, final_held = prompt[request], 0, steps[request], last_held[request]
                     if head_start and request in head_start:
                         to_go -= head_start[request]
                         end += int(head_start[request] * costs.accepted_per_step)
                     need = final_held - held_growth * to_go
                     if cache is not None:
-                        need -= cache.shared_room(request)
+                        shared = cache.shared_room(request)
+                        need -= shared
                     if held + growth + need > capacity and running:
                         cache_filled = True
                         break
