@@ -24,7 +24,7 @@ def read_or_die(path, name):
     seen.append(path)
     if len(seen) == 2:
         os.kill(os.getpid(), signal.SIGKILL)
-    return read_file(path)
+    return read_file(path, name)
 
 gather.read_file = read_or_die
 """
