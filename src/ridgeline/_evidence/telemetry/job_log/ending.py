@@ -80,6 +80,9 @@ def _is_finite(value: str) -> bool:
 
 def not_finite(scanned: Scan) -> list[tuple[LogLine, int]]:
     """The steps at the log's end that learn nothing, the earliest first, each with where its figures start."""
+    end = scanned.end.lower()
+    if not any(word in end for word in (b"nan", b"inf", b"skipping step")):  # spares most files the walk
+        return []
     found, losses = list[tuple[LogLine, int]](), 0
     for line in from_the_end(scanned, _SEARCHED_LINES):
         text = line.text.lower()
