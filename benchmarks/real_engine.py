@@ -194,6 +194,7 @@ def main():
     os.environ["OMP_NUM_THREADS"] = "1"  # before PyTorch starts, so that the machine is measured as the server uses it
     with tempfile.TemporaryDirectory() as scratch:
         folder = (arguments.keep or Path(scratch)).absolute()
+        folder.mkdir(parents=True, exist_ok=True)
         sys.exit(0 if prove(folder, arguments.guidellm, arguments.requests) else 1)
 
 

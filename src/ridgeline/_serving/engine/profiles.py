@@ -4,7 +4,7 @@ import re
 import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, lru_cache
 from typing import Literal
 
 from ridgeline._base.errors import choose
@@ -99,16 +99,21 @@ def find_engine(name: str | None, node: Node) -> str:
 
 def engine_of(replica: Replica) -> Engine:
     """In the replica's release, and with the limits that it chooses on that accelerator."""
-    engine, accelerator = _profile(replica.engine, release_of(replica.engine_version)), replica.node.accelerator
-    gib = accelerator.memory_bytes / GIB
-    names = {accelerator.key, accelerator.family}
+    part = replica.node.accelerator
+    names, gib = frozenset((part.key, part.family)), part.memory_bytes / GIB
+    return _on_part(replica.engine, replica.engine_version, names, gib, replica.attention_dp)
+
+
+@lru_cache(maxsize=256)
+def _on_part(name: str, version: str | None, names: frozenset[str], gib: float, attention_dp: int) -> Engine:
+    engine = _profile(name, release_of(version))
     tier = next((each for each in engine.tiers if gib < each.below_gib or not names.isdisjoint(each.parts)), None)
     if tier is None:
         return engine
     if tier.reserved_gib:
         engine = replace(engine, memory_utilization=round(max(1 - tier.reserved_gib / gib, _LEAST_UTILIZATION), 2))
     sequences = tier.max_num_seqs or engine.batching.max_num_seqs
-    tokens = tier.max_num_batched_tokens // (replica.attention_dp if engine.derives_share else 1)
+    tokens = tier.max_num_batched_tokens // (attention_dp if engine.derives_share else 1)
     batching = replace(engine.batching, max_num_seqs=min(sequences, tokens), max_num_batched_tokens=tokens)
     return replace(engine, batching=batching, graph_tokens=tier.graph_tokens or engine.graph_tokens)
 
