@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 from typing import cast
 
-from ridgeline._cost.footprint import weight_parts
 from ridgeline._diffusion.batch import Batch, Sampling, Split
 from ridgeline._diffusion.pipelines import passes_of
 from ridgeline._plan.model_memory import Holder, Needs
@@ -42,8 +41,7 @@ class DiffusionNeeds(Needs):
         changed = {("offload", kind): replace(self, offload=kind) for kind in ("model", "layers")}
         changed = changed if node.accelerator.host_link_bytes_per_s else {}
         for precision in (PRECISIONS["fp8"], PRECISIONS["nf4"]):
-            narrower = replace(self, precision=precision, weights=weight_parts(self.model, precision))
-            changed["precision", precision.name] = narrower
+            changed["precision", precision.name] = self.stored_as(precision)
         now = self.holder(node).needed
         counts = {flag: needs.holder(node).needed for flag, needs in changed.items()}
         return {flag: count for flag, count in counts.items() if count and (now is None or count < now)}

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import Self
 
 from ridgeline._base import limits
 from ridgeline._cost.constants import Constants
@@ -145,7 +146,7 @@ class Needs:
                 return Holder(accelerator.key, accelerator.memory_bytes, count, used_bytes, native, computes_in)
         return Holder(accelerator.key, accelerator.memory_bytes, None, None, native, computes_in)
 
-    def stored_as(self, precision: Precision) -> "Needs":
+    def stored_as(self, precision: Precision) -> Self:
         return replace(self, precision=precision, weights=weight_parts(self.model, precision))
 
     def as_loaded(self, node: Node) -> "Needs":

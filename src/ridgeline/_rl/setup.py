@@ -152,11 +152,8 @@ def settle_rl(job: RlJob, model: Model, constants: Constants) -> RlSetup:
     table = read_lengths(job.lengths, job.column) if job.lengths else None
     prompt_tokens, longest_prompt_tokens = settling.prompt_tokens(table)
     lengths = settling.lengths(table, settling.cap(prompt_tokens), constants)
-    if (
-        table
-        and len(table) < answers
-        and not lengths.capped_share * bool(job.max_response_tokens or job.max_total_tokens)
-    ):
+    reaches_a_given_cap = lengths.capped_share and (job.max_response_tokens or job.max_total_tokens)
+    if table and len(table) < answers and not reaches_a_given_cap:
         settling.warnings.append(
             f"{job.lengths} has {show.plural(len(table), 'answer')} and a step has {answers:,}, so the longest "
             "of a step is likely longer than any there, and generation slower."

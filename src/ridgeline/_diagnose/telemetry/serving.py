@@ -58,7 +58,8 @@ def _queue(where: Location, server: ServerMetrics) -> Case | None:
         return Case(where, figures)
     if server.ends_queued or (server.queued_share or 0) >= _OFTEN_QUEUED:
         figures = f"a queue of up to {show.count(server.most_waiting)} requests stood for "
-        figures += f"{show.percent(server.queued_share)} of the time{', and at the end' * bool(server.ends_queued)}"
+        figures += f"{show.percent(server.queued_share)} of the time"
+        figures += ", and at the end" if server.ends_queued else ""
         lasting = server.ends_queued or (server.queued_share or 0) >= 2 * _OFTEN_QUEUED
         if lasting or server.since_start or (server.mean_queue_s or 0) < _LONG_WAIT_S:
             return Case(where, figures, "warning" if lasting else "note")

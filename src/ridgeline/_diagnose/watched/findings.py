@@ -230,9 +230,8 @@ def _failure(job: WatchedJob) -> Finding | None:
     if job.interrupted or not (status or first):
         return None
     name, last = ending_signal(status) if status else None, max((one.last_step for one in job.ranks), default=0)
-    message = (
-        f"The job was ended by {name}" if name else "The job failed" + f" with exit status {status}" * bool(status)
-    )
+    failed = f"The job failed with exit status {status}" if status else "The job failed"
+    message = f"The job was ended by {name}" if name else failed
     message += f" after step {last:,}" if last else ""
     evidence, advice = "No rank recorded an exception.", f"Read the end of its output, in {job.folder}/output-*.log."
     if first and first.end:
@@ -240,7 +239,8 @@ def _failure(job: WatchedJob) -> Finding | None:
         who = "" if header.rank is None else f" on rank {header.rank}"
         message += f", with {end.error}{who}" + (f" in {place_of(end.place)}" if end.place else "")
         evidence = f"The first exception to end a process, on {header.host}."
-        evidence += " The command's exit status of 0 hides it, as a script or a pipe does." * (status == 0)
+        if status == 0:
+            evidence += " The command's exit status of 0 hides it, as a script or a pipe does."
     elif name == "SIGKILL":
         advice = "The usual senders are the kernel's OOM killer, which `dmesg` shows, and a scheduler at its limit."
     return Finding(code="job-failed", message=f"{message}.", evidence=evidence, advice=advice, severity="critical")

@@ -8,6 +8,7 @@ from ridgeline._report.serve.money import api_sentence
 from ridgeline._report.serve.words import fleet_name, layout_name, replicas_name
 from ridgeline._serving.sizing.advice import Advice
 from ridgeline._serving.sizing.answer import ServingAnswer
+from ridgeline._serving.sizing.cheapest import Sizing
 from ridgeline._serving.sizing.fleet_option import FleetOption
 
 
@@ -42,9 +43,10 @@ def _routing_sentence(option: FleetOption, routing: Advice) -> str:
     )
 
 
-def tenant_alerts(option: FleetOption) -> Iterator[str]:
+def tenant_alerts(sizing: Sizing) -> Iterator[str]:
     """A fleet that holds the targets over all requests may miss them for some tenants."""
-    if option.meets_targets and (names := [each.name for each in option.tenants if not each.meets_targets]):
+    tenants = sizing.options[0].tenants if sizing.meets_targets else ()
+    if names := [each.name for each in tenants if not each.meets_targets]:
         yield (
             f"The targets hold over all requests, but not for {show.listing(names)} alone. "
             "To size for a tenant, give it its own, as in --tenant NAME:ttft=1s."
@@ -55,7 +57,7 @@ def alerts(answer: ServingAnswer) -> Iterator[str]:
     sizing = answer.sizing
     if routing := cheaper_routing(answer):
         yield _routing_sentence(sizing.options[0], routing)
-    yield from (alert for option in sizing.options[:1] for alert in tenant_alerts(option))
+    yield from tenant_alerts(sizing)
     yield from sizing.alerts
     if sizing.best_backed:
         yield backed_sentence(sizing.options[0], sizing.best_backed)

@@ -125,8 +125,9 @@ def _stated_faults(lines: Sequence[LogLine], scanned: Scan) -> list[LoggedFault]
 def read_faults(lines: Sequence[LogLine], scanned: Scan, *, is_a_log: bool) -> tuple[LoggedFault, ...]:
     """In the order of the log. A rank's repeats of one fault are counted with the first."""
     faults = _stated_faults(lines, scanned)
-    if is_a_log and all(fault.survived for fault in faults) and (line := ending.last_error(scanned)):
-        faults += [_fault(line, "last-words", 0, False)] * all(fault.line != line.number for fault in faults)
+    line = ending.last_error(scanned) if is_a_log and all(fault.survived for fault in faults) else None
+    if line and all(fault.line != line.number for fault in faults):
+        faults.append(_fault(line, "last-words", 0, False))
     if is_a_log and (steps := ending.not_finite(scanned)):
         faults.append(replace(_fault(steps[0][0], "not-finite", steps[0][1], True), count=len(steps)))
     return tuple(sorted(_at_both_ends(faults), key=lambda fault: fault.line))

@@ -141,7 +141,7 @@ class ServingReport(JobReport):
 
     def alerts(self) -> Iterator[str]:
         sizing, (_, api) = self.serving.sizing, self.serving.token_prices(self.plan.run.money)
-        yield from (alert for option in sizing.options[:1] for alert in tenant_alerts(option))
+        yield from tenant_alerts(sizing)
         if api and api.api_is_cheaper:
             yield f"This fleet costs {show.money(api.hosting_usd_per_hour)} an hour. {api_sentence(api)}"
         if backed := sizing.best_backed:
