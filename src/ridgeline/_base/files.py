@@ -5,6 +5,7 @@ import json
 import re
 import tomllib
 from collections.abc import Callable, Iterator
+from functools import cache
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -121,6 +122,12 @@ def read_json(path: Path) -> JsonObject:
 
 def read_toml(path: Path) -> JsonObject:
     return _parse_mapping(read_text(path), path, "TOML", tomllib.loads)
+
+
+@cache
+def bundled_toml(name: str) -> JsonObject:
+    """One of the package's own files under `_data`. Every caller gets the same table, so none may change it."""
+    return tomllib.loads((DATA / f"{name}.toml").read_text(encoding="utf-8"))
 
 
 def read_versioned_toml(path: Path, newest: int) -> JsonObject:
