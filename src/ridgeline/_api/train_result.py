@@ -9,6 +9,7 @@ from ridgeline._api.result import Result, records
 from ridgeline._api.train_config import ConfigRead
 from ridgeline._base.rerun import Settings
 from ridgeline._spec.config_facts import ConfigKey
+from ridgeline._spec.layout import LayoutAxes
 from ridgeline._spec.prices import PriceTurn
 from ridgeline._training.answer import TrainingAnswer
 from ridgeline._training.comparison import RefusedHardware, RunCost
@@ -26,7 +27,7 @@ class TrainingOption(RunCost):
     accelerator: str
     accelerators: int
     fits: bool
-    layout: dict[str, int | str]
+    layout: LayoutAxes
     step_s: float
     step_range_s: tuple[float, float]
     breakdown_s: dict[str, float]

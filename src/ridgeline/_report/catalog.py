@@ -209,9 +209,9 @@ def _model(model: Model) -> list[Block]:
             ("Longest context", show.number(model.max_context) if model.max_context else ""),
             ("Stored as", model.precision.name),
             ("Hosted APIs", _hosted(api_price(model.name))),
-            ("Hugging Face", config.get("hub", "")),
+            ("Hugging Face", str(config.get("hub", ""))),
             ("Notes", " ".join(model.notes)),
-            ("Source", config.get("source", "")),
+            ("Source", str(config.get("source", ""))),
         ]
     )
 

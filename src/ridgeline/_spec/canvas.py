@@ -25,3 +25,7 @@ class CanvasOptions(OptionTable):
     size: tuple[int, int] | None = option(ValueType("WxH", _size), "Diffusion: pixels.", unset="the model's")
     frames: int | None = option(WHOLE.within(1, _MOST_FRAMES), "Diffusion: of a clip.", unset="the model's")
     text_tokens: int | None = option(WHOLE.within(1, _MOST_TEXT_TOKENS), "Diffusion: of a padded prompt.")
+
+    @property
+    def canvas(self) -> tuple[tuple[int, int] | None, int | None, int | None]:
+        return self.size, self.frames, self.text_tokens

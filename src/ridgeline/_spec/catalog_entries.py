@@ -1,11 +1,10 @@
 """Reads the catalog's accelerators and nodes from `_data/hardware/`, and finds them by everyday names."""
 
 import re
-import tomllib
 from dataclasses import replace
 from functools import cache
 
-from ridgeline._base.files import DATA, JsonObject
+from ridgeline._base.files import JsonObject, bundled_toml
 from ridgeline._base.units import GIB, MIB
 from ridgeline._spec.hardware import Accelerator, Node, Provenance
 
@@ -32,9 +31,8 @@ _AS_WRITTEN = (
 _BRANDS = re.compile(r"^((nvidia|amd|intel|google|tesla|geforce|instinct|habana)[\s_-]+)+")
 
 
-@cache
 def _entries(name: str) -> dict[str, JsonObject]:
-    return tomllib.loads((DATA / "hardware" / f"{name}.toml").read_text(encoding="utf-8"))
+    return bundled_toml(f"hardware/{name}")
 
 
 def _scaled(entry: JsonObject, key: str, scale: float) -> float | None:

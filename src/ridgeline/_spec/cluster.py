@@ -19,7 +19,7 @@ def _several(member: ValueType) -> ValueType:
     """A comma list, a repeated flag, or both."""
 
     def parse(value: object) -> object:
-        entries = value if isinstance(value, list | tuple) else [value]
+        entries = shared.as_list(value)
         parts = [part for entry in entries for part in (shared.comma_list(entry) if type(entry) is str else [entry])]
         if not parts:
             raise InputError("is empty. Give it a value.")
@@ -46,7 +46,7 @@ def _quotas(value: object) -> list[tuple[str, int]]:
     if isinstance(value, Mapping):
         value = [f"{name}={count}" for name, count in value.items()]
     quotas = []
-    for entry in value if isinstance(value, list | tuple) else [value]:
+    for entry in shared.as_list(value):
         for part in shared.comma_list(str(entry)):
             name, equals, count = part.rpartition("=")
             if not equals:
@@ -55,7 +55,7 @@ def _quotas(value: object) -> list[tuple[str, int]]:
     return quotas
 
 
-_FILES = ValueType("FILE...", lambda value: value if isinstance(value, list | tuple) else [value], many=True)
+_FILES = ValueType("FILE...", shared.as_list, many=True)
 _NODES = WHOLE.within(1, limits.CLUSTER_NODES)
 _PER_NODE = WHOLE.within(1, limits.CLUSTER_NODE_ACCELERATORS)
 _POLICIES = _several(one_of(POLICIES, "policy", **_ALIASES)._replace(metavar="POLICY"))
@@ -108,7 +108,7 @@ class ClusterFlags(OptionTable):
     column: takes.ColumnChoices = shared.COLUMN
     seed: int = option(takes.WHOLE_OR_ZERO, "Changes what is random.", "0")
     anonymize: bool = option(SWITCH, "Hide the names of users, teams, partitions and logs.", False)
-    report: Path | None = option(ValueType("FILE.html"), "Also write a self-contained page.")
+    report: Path | None = shared.REPORT
     full: bool = shared.FULL
 
     @property

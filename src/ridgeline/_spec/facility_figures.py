@@ -1,11 +1,9 @@
 """Reads the sourced defaults of a site and its costs, and keeps a list of those that an answer used."""
 
-import tomllib
-from functools import cache
-from typing import Any
+from collections.abc import Mapping
 
 from ridgeline._base import units
-from ridgeline._base.files import DATA
+from ridgeline._base.files import JsonObject, bundled_toml
 from ridgeline._base.option_table import OptionTable
 from ridgeline._base.quantity import Quantity, Unit
 from ridgeline._spec.assumption import Assumption, Citation, guess
@@ -19,9 +17,8 @@ _KINDS: dict[str, tuple[units.Kind, Unit]] = {
 }
 
 
-@cache
-def facility_data() -> dict[str, Any]:
-    return tomllib.loads((DATA / "facility.toml").read_text(encoding="utf-8"))
+def facility_data() -> JsonObject:
+    return bundled_toml("facility")
 
 
 def regions() -> list[str]:
@@ -29,7 +26,7 @@ def regions() -> list[str]:
     return sorted({*site["usd_per_kwh"]["for"], *site["carbon_g_per_kwh"]["for"]})
 
 
-def cite(entry: dict[str, Any]) -> Citation:
+def cite(entry: Mapping[str, str]) -> Citation:
     if entry["confidence"] == "assumption":
         return guess(entry.get("source", "no source found"))
     return Citation(f"{entry['source']} ({entry['confidence']})")

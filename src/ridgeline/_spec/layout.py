@@ -1,7 +1,7 @@
 """How a job is divided over accelerators. Each field is a scalar, or an array with an entry for each layout."""
 
 from dataclasses import dataclass, fields, replace
-from typing import Any
+from typing import TypedDict, cast
 
 import numpy as np
 
@@ -11,7 +11,21 @@ from ridgeline._spec.choices import SHARDINGS as SHARDINGS
 
 NO_SHARDING, ZERO1, ZERO2, ZERO3, HYBRID = range(len(SHARDINGS))
 NO_RECOMPUTE, SELECTIVE, FULL = range(len(RECOMPUTES))
-_NAMED = {"sharding": SHARDINGS, "recompute": RECOMPUTES}
+
+
+class LayoutAxes(TypedDict):
+    """One layout, with whole numbers and names."""
+
+    tp: int
+    pp: int
+    cp: int
+    ep: int
+    dp: int
+    virtual_stages: int
+    micro_batch: int
+    sharding: str
+    recompute: str
+    sequence_parallel: bool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,14 +58,13 @@ class Layout:
     def columns(self) -> dict[str, Values]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
-    def take(self, index: Any) -> "Layout":
+    def take(self, index: int | slice | np.integer | np.ndarray) -> "Layout":
         """The layouts at `index`, which is a position, positions or a mask."""
         return replace(
             self, **{name: value[index] for name, value in self.columns().items() if isinstance(value, np.ndarray)}
         )
 
-    def describe(self) -> dict[str, Any]:
-        """One layout, with whole numbers and names."""
-        plain: dict[str, Any] = {name: int(value) for name, value in self.columns().items()}
-        named = {name: names[plain[name]] for name, names in _NAMED.items()}
-        return plain | named | {"sequence_parallel": bool(self.sequence_parallel)}
+    def describe(self) -> LayoutAxes:
+        plain = {name: int(value) for name, value in self.columns().items()}
+        named = {"sharding": SHARDINGS[plain["sharding"]], "recompute": RECOMPUTES[plain["recompute"]]}
+        return cast(LayoutAxes, {**plain, **named, "sequence_parallel": bool(self.sequence_parallel)})

@@ -23,7 +23,7 @@ _REQUIRED = {
     "memory_bytes_per_s": 'memory_bandwidth = "3350 GB/s"',
     "flops_per_s": 'flops = { bf16 = "989 TFLOP/s" }',
 }
-_UNSTATED: dict[str, Any] = {"vendor": "unknown", "kind": "gpu", "family": "generic", "software": "unknown"}
+_UNSTATED = {"vendor": "unknown", "kind": "gpu", "family": "generic", "software": "unknown"}
 _DEFAULT_HOST_LINK = "pcie4x16"
 # How a field is written, by the end of its name.
 _UNITS = (
@@ -61,7 +61,8 @@ def _accelerator(file: MachineFile, base: Accelerator | None, key: str, provenan
     if file.cpu_kernels:
         stated["cpu_kernels"] = CpuKernels(**file.cpu_kernels.model_dump())
     if base is None:
-        return Accelerator(**(_UNSTATED | stated), key=key, provenance=provenance)
+        stated |= {name: usual for name, usual in _UNSTATED.items() if name not in stated}
+        return Accelerator(**stated, key=key, provenance=provenance)
     # A rate that was reached does not belong beside the catalog's peaks.
     inherited = {} if stated.get("measured") and stated.get("flops_per_s") else base.flops_per_s
     if stated.get("flops_per_s"):
@@ -139,7 +140,7 @@ def read_machine_file(path: Path) -> Node:
     return with_host_filled_in(_with_links(node, file))
 
 
-def _spelled(name: str, value: Any) -> Any:
+def _spelled(name: str, value: Any) -> object:
     if isinstance(value, Mapping):
         return {precision: f"{rate / 1e12:.9g} TFLOP/s" for precision, rate in value.items()}
     for ending, unit, scale in _UNITS:
@@ -148,7 +149,7 @@ def _spelled(name: str, value: Any) -> Any:
     return value
 
 
-def _table(declaration: type[Options], holder: object) -> dict[str, Any]:
+def _table(declaration: type[Options], holder: object) -> dict[str, object]:
     values = {name: getattr(holder, name) for name in declaration.model_fields}
     return {
         declaration.model_fields[name].alias or name: _spelled(name, value)

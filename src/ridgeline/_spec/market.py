@@ -76,7 +76,8 @@ def market_price(key: str, way: str = "on-demand") -> Price | None:
     if not sold:
         modelled = [price for price in catalog_prices() if (price.accelerator, price.kind) == (key, "modelled")]
         return best_row((price for price in modelled if price.hourly_usd(way) is not None), "usd_per_hour")
-    first, *_, last = sorted(offer.provenance.date for offer in sold * 2)
+    dates = [offer.provenance.date for offer in sold]
+    first, last = min(dates), max(dates)
     origin = Provenance(
         f"the median of {', '.join(offer.provider for offer in sold)}",
         first if first == last else f"{first} to {last}",

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal
+from typing import Literal
 
 from ridgeline._spec.choices import PROJECTIONS
 from ridgeline._spec.precision import PRECISIONS, Precision
@@ -173,7 +173,7 @@ class Model:
     quantizes_attention: bool = True  # False where the checkpoint leaves those matrices in 16 bits
     notes: tuple[str, ...] = ()
     # For writing a launch; no prediction reads these.
-    config: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
+    config: Mapping[str, object] = field(default_factory=dict, compare=False, repr=False)
     checkpoint: str | None = field(default=None, compare=False)  # a Hugging Face id or a folder
 
     @property
@@ -193,8 +193,7 @@ class Model:
     @property
     def experts(self) -> int:
         """The most in one layer of the body; 0 for a dense model."""
-        layers = (block.sublayer for block in self.body.blocks)
-        return max((layer.experts for layer in layers if isinstance(layer, Experts)), default=0)
+        return max((layer.experts for layer in self.sublayers if isinstance(layer, Experts)), default=0)
 
     @property
     def sublayers(self) -> list[Sublayer]:

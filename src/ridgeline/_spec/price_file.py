@@ -7,7 +7,6 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 from ridgeline._base import show
 from ridgeline._base.errors import InputError, suggest
@@ -241,7 +240,7 @@ def read_prices(path: Path, own_keys: Collection[str], option: str | None, chose
             usd = dollars[figure][row] / offer.count if math.isnan(dollars[each][row]) else dollars[each][row]
             if not math.isnan(usd):
                 amounts[meanings[row] if figure == "usd_per_hour" else figure] = float(usd)
-        figures: dict[str, Any] = {figure: usd for figure, usd in amounts.items() if usd}
+        figures = {figure: usd for figure, usd in amounts.items() if usd}
         if len(figures) < len(amounts):
             said.add("read a price of zero as no price, for {}.", offer)
         elif not figures:
@@ -256,7 +255,7 @@ def read_prices(path: Path, own_keys: Collection[str], option: str | None, chose
                 region=regions[row],
                 includes_host=_ANSWERS.get(hosts[row].lower(), bool(offer.count > 1)),
                 provenance=Provenance(f"{path.name}, line {table.lines[row]}", "", "your own"),
-                **figures,
+                **{figure: figures.get(figure) for figure in EACH},
             )
             prices.append(price)
     said_of_rows = [*_unknown_names(offers), *notes.sentences()]

@@ -45,14 +45,15 @@ class Price:
         return usd
 
 
-def _credited(source: str) -> str:
-    credit = _CREDITS.get(source.partition("@")[0])
-    return f"{source} ({credit})" if credit else source
+def _provenance(row: dict[str, str]) -> Provenance:
+    credit = _CREDITS.get(row["source"].partition("@")[0], "")
+    source = f"{row['source']} ({credit})" if credit else row["source"]
+    return Provenance(source, row["date"], row["confidence"], notes=row["notes"], credit=credit)
 
 
 def credits_for(prices: Iterable[Price]) -> list[str]:
     """What the licences of these prices ask to be shown with them."""
-    return sorted({credit for price in prices for credit in _CREDITS.values() if credit in price.provenance.source})
+    return sorted({price.provenance.credit for price in prices if price.provenance.credit})
 
 
 @cache
@@ -68,7 +69,7 @@ def catalog_prices() -> tuple[Price, ...]:
             region=row["region"],
             reserved_term_s=float(row["reserved_years"]) * YEAR_S if row["reserved_years"] else None,
             includes_host=row["includes_host"] == "yes",
-            provenance=Provenance(_credited(row["source"]), row["date"], row["confidence"], notes=row["notes"]),
+            provenance=_provenance(row),
             **{name: float(row[name]) if row[name] else None for name in EACH},
         )
         for row in csv.DictReader(lines)
@@ -82,16 +83,8 @@ def best_row(rows: Iterable[Price], figure: str) -> Price | None:
         # A bare card looks cheaper than a server only because its host is still to be bought.
         bare = figure == "purchase_usd" and not row.includes_host
         others = [getattr(row, name) or float("inf") for name in EACH]
-        return (
-            bare,
-            getattr(row, figure),
-            others,
-            not row.includes_host,
-            row.provider,
-            row.count,
-            row.instance,
-            row.region,
-        )
+        listing = row.provider, row.count, row.instance, row.region
+        return bare, getattr(row, figure), others, not row.includes_host, listing
 
     return min((row for row in rows if getattr(row, figure) is not None), key=rank, default=None)
 
@@ -103,7 +96,7 @@ def _best_rows(rows: Sequence[Price]) -> dict[str, Price]:
 def _joined(rows: Sequence[Price]) -> Price:
     """One seller's cheapest price for each way to pay, over its zones and sizes."""
     best = _best_rows(rows)
-    figures: dict[str, Any] = {figure: getattr(row, figure) for figure, row in best.items()}
+    figures = {figure: getattr(row, figure) for figure, row in best.items()}
     if "purchase_usd" in best:
         figures["includes_host"] = best["purchase_usd"].includes_host
     if "reserved_usd_per_hour" in best:

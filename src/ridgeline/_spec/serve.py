@@ -13,12 +13,9 @@ class _Fleets(OptionTable):
     on: object = option(HARDWARE, "Accelerators, nodes or hardware files, with commas.", shared.DEFAULT_ACCELERATOR)
 
 
-_CONFIGS = FILE._replace(parse=lambda value: value if isinstance(value, list | tuple) else [value], many=True)
-
-
 class DeployFlags(OptionTable):
     config: list[str | Path] | None = option(
-        _CONFIGS, "A running fleet to judge: its command, script, engine YAML or manifest. Flags override it."
+        shared.CONFIGS, "A running fleet to judge: its command, script, engine YAML or manifest. Flags override it."
     )
     like: Path | None = option(FILE, "Load: as in a recording of servers' metrics, or a benchmark's result.")
     write: Path | None = option(FOLDER, "Write the command, and a Kubernetes Deployment, Service and autoscaler.")

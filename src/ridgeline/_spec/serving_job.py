@@ -10,7 +10,7 @@ from ridgeline._base import option_table as takes
 from ridgeline._base.errors import InputError, Problem
 from ridgeline._base.option_table import NUMBER, SHARE, SWITCH, TIME, WHOLE, WHOLE_OR_ZERO, one_of, option
 from ridgeline._spec.media import DEFAULT_IMAGE_PIXELS, Media
-from ridgeline._spec.shared_options import COLUMN, PRECISION, JobTable
+from ridgeline._spec.shared_options import COLUMN, PRECISION, JobTable, as_list
 
 _TOKENS = WHOLE.within(1, limits.REQUEST_TOKENS)
 _REQUESTS = WHOLE.within(1, limits.REQUESTS)
@@ -42,8 +42,7 @@ class Tenant(takes.OptionTable):
 
 def _tenants(value: object) -> list[object]:
     """On the command line a tenant is `premium:rate=10,ttft=300ms`."""
-    tenants = value if isinstance(value, list | tuple) else [value]
-    return [_tenant_table(tenant) if isinstance(tenant, str) else tenant for tenant in tenants]
+    return [_tenant_table(tenant) if isinstance(tenant, str) else tenant for tenant in as_list(value)]
 
 
 def _tenant_table(value: str) -> dict[str, str]:
@@ -181,7 +180,8 @@ class ServingJob(JobTable):
         if self.embed:
             answering = self.given(("output_tokens", "tpot", "speculative_tokens", "prefill_replicas"))
             answering += ["tenant"] if any(tenant.tpot or tenant.output_tokens for tenant in self.tenant) else []
-            for name in answering + ["pools"] * (self.pools == "separate"):
+            answering += ["pools"] if self.pools == "separate" else []
+            for name in answering:
                 yield Problem("cannot go with embed, which writes no answer. Its target is a deadline.", name)
 
     def _load_problems(self) -> Iterator[Problem]:

@@ -1,6 +1,6 @@
 """The options and types of value that several commands and tables share."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 from ridgeline._base import limits
@@ -19,6 +19,11 @@ from ridgeline._spec.choices import ROUTINGS, parse_oversubscription
 from ridgeline._spec.hardware import NETWORK_KINDS
 from ridgeline._spec.precision import PRECISIONS, find_precision
 
+
+def as_list(value: object) -> Sequence[object]:
+    return value if isinstance(value, list | tuple) else [value]
+
+
 DEFAULT_ACCELERATOR = "h100-sxm"
 DEFAULT_EXAMPLE = "llm-pretraining"
 
@@ -27,7 +32,7 @@ MODEL = ValueType("MODEL", suffixes=(".json",))
 PRECISION = ValueType("FORMAT", lambda name: find_precision(str(name), None).name, choices=tuple(PRECISIONS))
 ACCELERATORS = WHOLE.within(1, limits.ACCELERATORS)
 PATHS = ValueType("PATH...", many=True)
-CONFIGS = FILE._replace(parse=lambda value: value if isinstance(value, list | tuple) else [value], many=True)
+CONFIGS = FILE._replace(parse=as_list, many=True)
 _KIND = one_of(NETWORK_KINDS, "kind of network")
 _RATIO = ValueType("RATIO", parse_oversubscription)
 _FLOWS = WHOLE.within(1, limits.FLOWS_PER_CONNECTION)
@@ -60,6 +65,11 @@ class JobTable(OptionTable):
     model: str = option(
         MODEL, "A catalog name, a config.json, its folder or a Hugging Face id.", required=True, positional=True
     )
+
+    @property
+    def canvas(self) -> tuple[tuple[int, int] | None, int | None, int | None]:
+        """The size, frames and text tokens, where the job makes or learns from images."""
+        return None, None, None
 
 
 FULL = option(SWITCH, "Print everything, and not only what fits one screen.", False)

@@ -16,7 +16,7 @@ _OF_SERVICES = ("ttft", "tpot", "percentile")
 
 
 def _words(value: object) -> tuple[str, ...]:
-    return tuple(map(str, value if isinstance(value, list | tuple) else [value]))
+    return tuple(map(str, shared.as_list(value)))
 
 
 def _listener(value: object) -> tuple[str, int]:

@@ -10,7 +10,6 @@ from ridgeline._base import show
 from ridgeline._base.errors import InputError, Problem, choose
 from ridgeline._base.files import DATA, JsonObject, read_versioned_toml
 from ridgeline._base.options import check, with_key
-from ridgeline._spec.canvas import CanvasOptions
 from ridgeline._spec.catalog import find_node, find_nodes, on_network
 from ridgeline._spec.catalog_entries import find_key
 from ridgeline._spec.config_facts import ImportedConfig
@@ -52,10 +51,7 @@ class Workload:
     @property
     def sized_model(self) -> Model:
         """At the job's own size, where it makes or learns from images."""
-        job = self.job
-        return (
-            at_size(self.model, job.size, job.frames, job.text_tokens) if isinstance(job, CanvasOptions) else self.model
-        )
+        return at_size(self.model, *self.job.canvas)
 
     def changed(self, settings: Mapping[str, object]) -> "Workload":
         """As though the file had these keys, such as {"data.loader_cores": 32}. None takes a key out."""

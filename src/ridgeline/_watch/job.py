@@ -14,7 +14,7 @@ from pathlib import PurePath
 
 from ridgeline._base.errors import InputError
 from ridgeline._watch.output_log import secret_values, without
-from ridgeline._watch.relay import copy_window_size
+from ridgeline._watch.relay import RelaySetup, copy_window_size
 from ridgeline._watch.session import WatchSession
 
 
@@ -65,14 +65,9 @@ class RelayedOutput:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
             for descriptor in theirs:
                 os.close(descriptor)
-        setup = {
-            "channels": [(reading, target) for target, (reading, _) in channels.items()],
-            "drained": drained,
-            "live": self.live,
-            "control": str(session.control),
-            "name": session.name,
-            "secrets": secret_values(os.environ, command),
-        }
+        routes = [(reading, target) for target, (reading, _) in channels.items()]
+        secrets = secret_values(os.environ, command)
+        setup = RelaySetup(routes, drained, self.live, str(session.control), session.name, secrets)
         assert self._relay.stdin is not None
         self._input = self._relay.stdin
         self._input.write(json.dumps(setup).encode() + b"\n")

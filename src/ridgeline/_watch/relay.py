@@ -17,7 +17,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 from queue import Empty, Full, Queue
-from typing import Any
+from typing import NamedTuple
 
 from ridgeline._watch.agent import folder
 from ridgeline._watch.output_log import OutputLog
@@ -42,20 +42,28 @@ def _write_all(descriptor: int, content: bytes) -> None:
             select.select([], [descriptor], [])
 
 
+class RelaySetup(NamedTuple):
+    channels: list[tuple[int, int]]  # each descriptor to read, and where its output goes
+    drained: int  # closed to tell the watcher that the job's last words are out
+    live: bool
+    control: str
+    name: str
+    secrets: list[str]
+
+
 class Relay:
-    def __init__(self, setup: dict[str, Any]) -> None:
-        self.targets: dict[int, int] = dict(setup["channels"])
-        self.drained: int = setup["drained"]  # closed to tell the watcher that the job's last words are out
-        self.view = StatusRows(2) if setup["live"] else None
+    def __init__(self, setup: RelaySetup) -> None:
+        self.targets, self.drained = dict(setup.channels), setup.drained
+        self.view = StatusRows(2) if setup.live else None
         self.copies: Queue[tuple[int, bytes] | None] = Queue(_UNWRITTEN_CHUNKS)
         self.writer = threading.Thread(target=self._keep_copies, args=(setup,), daemon=True)
         self.signals: set[int] = set()
 
-    def _keep_copies(self, setup: dict[str, Any]) -> None:
+    def _keep_copies(self, setup: RelaySetup) -> None:
         """On a thread, so that a slow disk costs the copy some lines, and the job nothing."""
-        control = Path(setup["control"])
+        control = Path(setup.control)
         try:
-            log = OutputLog(control, setup["name"], setup["secrets"])
+            log = OutputLog(control, setup.name, setup.secrets)
         except (OSError, ValueError) as error:
             folder.turn_off(control, folder.reason_of(error))
             return
@@ -147,7 +155,7 @@ def main() -> None:
     while b"\n" not in received:
         received += os.read(0, _CHUNK_BYTES) or sys.exit(1)
     setup, _, rest = received.partition(b"\n")
-    relay = Relay(json.loads(setup))
+    relay = Relay(RelaySetup(*json.loads(setup)))
     os.write(relay.drained, b".")  # it is ready
     relay.run(rest)
 

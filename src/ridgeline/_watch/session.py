@@ -8,7 +8,6 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 from ridgeline._base import show
 from ridgeline._base.errors import InputError
@@ -70,7 +69,7 @@ class WatchSession:
             self._append("watcher", **header, program=program, slurm_job=_slurm_job())
             self.leads = self._place_agent()
 
-    def _append(self, kind: str, **fields: Any) -> None:
+    def _append(self, kind: str, **fields: object) -> None:
         with self.log.open("ab") as file:
             file.write(folder.line_of({"type": kind, "at": round(time.time(), 3), **fields}))
 
@@ -104,7 +103,7 @@ class WatchSession:
     def turn_off(self, reason: str | Exception) -> None:
         folder.turn_off(self.control, reason if isinstance(reason, str) else folder.reason_of(reason))
 
-    def note(self, kind: str, **fields: Any) -> None:
+    def note(self, kind: str, **fields: object) -> None:
         try:
             self._append(kind, **fields)
         except OSError as error:

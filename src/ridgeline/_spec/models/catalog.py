@@ -1,19 +1,19 @@
 """The bundled models. Each is a short config in `_data/models.toml`, read like any other."""
 
 import re
-import tomllib
 from functools import cache
 
-from ridgeline._base.files import DATA, JsonObject
+from ridgeline._base.files import JsonObject, bundled_toml
 
 
 @cache
 def catalog_configs() -> dict[str, JsonObject]:
     """By name. `hub` is the model's Hugging Face id, and `source` says where its shape was read."""
     configs: dict[str, JsonObject] = {}
-    for name, entry in tomllib.loads((DATA / "models.toml").read_text(encoding="utf-8")).items():
-        base = configs[entry.pop("like")] if "like" in entry else {}
+    for name, entry in bundled_toml("models").items():
+        base = configs[entry["like"]] if "like" in entry else {}
         configs[name] = {key: value for key, value in base.items() if key not in ("hub", "also")} | entry
+        configs[name].pop("like", None)
     return configs
 
 

@@ -1,10 +1,9 @@
 """Which weights a name asks for. Several checkpoints can have one catalog model's shape."""
 
 import re
-import tomllib
 from functools import cache
 
-from ridgeline._base.files import DATA
+from ridgeline._base.files import bundled_toml
 from ridgeline._spec.model import Model
 from ridgeline._spec.models.catalog import catalog_configs
 
@@ -17,8 +16,7 @@ def _plain(name: str) -> str:
 
 @cache
 def _listed() -> dict[str, str]:
-    listed = tomllib.loads((DATA / "checkpoints.toml").read_text(encoding="utf-8"))
-    return {_plain(name): hub for hub, names in listed.items() for name in (hub, *names)}
+    return {_plain(name): hub for hub, names in bundled_toml("checkpoints").items() for name in (hub, *names)}
 
 
 def _tuned(name: str) -> str | None:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ridgeline._base import limits
+from ridgeline._base import limits, show
 from ridgeline._base.errors import InputError
 from ridgeline._spec.models.families import Family
 
@@ -58,7 +58,7 @@ def spellings_of(key: str) -> list[str]:
 
 @dataclass(frozen=True)
 class Config:
-    values: Mapping[str, Any]
+    values: Mapping[str, object]
     place: str  # starts each error: "config.json: text_config."
     family: Family = field(default_factory=Family)
     asked: set[str] = field(default_factory=set)  # every key that a reader has looked for
@@ -82,13 +82,18 @@ class Config:
     def get(self, key: str) -> Any:
         return self._find(key)[1]
 
-    def refuse(self, key: str, cause: str) -> InputError:
-        stop = "" if cause.endswith((".", "?")) else "."
-        return InputError(f"{self.place}{self.spelling(key)} {cause}{stop}")
+    def refuse(self, key: str, cause: str, *advice: str) -> InputError:
+        return InputError(" ".join([f"{self.place}{self.spelling(key)} {cause}.", *advice]))
+
+    def check_parameters(self, parameters: int) -> None:
+        if parameters > limits.MODEL_PARAMETERS:
+            most = show.count(limits.MODEL_PARAMETERS)
+            raise InputError(f"{self.place}describes {show.count(parameters)} parameters; the limit is {most}.")
 
     def wrong(self, key: str, expected: str) -> InputError:
         shown = json.dumps(self.get(key), default=str)
-        return self.refuse(key, f"must be {expected}, not {shown if len(shown) <= 40 else shown[:37] + '...'}")
+        shown = shown if len(shown) <= 40 else f"{shown[:37]}.."  # the full stop makes the third dot
+        return self.refuse(key, f"must be {expected}, not {shown}")
 
     def _whole(self, key: str, value: Any, least: int, most: int) -> int:
         if type(value) not in (int, float) or not least <= value <= most or value != int(value):
@@ -147,7 +152,7 @@ class Config:
     def of(self, family: Family) -> "Config":
         return replace(self, family=family)
 
-    def overridden(self, values: Mapping[str, Any]) -> "Config":
+    def overridden(self, values: Mapping[str, object]) -> "Config":
         return replace(self, values={**self.values, **values})
 
     def nested_as(self, family: Family) -> "Config":

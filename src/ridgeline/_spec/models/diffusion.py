@@ -2,16 +2,12 @@
 
 import math
 import re
-import tomllib
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
-from typing import Any
 
-from ridgeline._base import limits, show
 from ridgeline._base.errors import InputError
-from ridgeline._base.files import DATA, JsonObject, read_json
+from ridgeline._base.files import JsonObject, bundled_toml, read_json
 from ridgeline._spec.diffusion_model import Canvas, DiffusionModel, VaeDecoder
 from ridgeline._spec.model import Attention, Block, FeedForward, Matrix, Model, Tower
 from ridgeline._spec.models.config import Config
@@ -29,17 +25,12 @@ _UNSUPPORTED = {
         r"qwen-?image|cogvideo|pixart|ltx|mochi-1|hidream|flux.?2|flux.*-(kontext|fill)|dit-|sana\b|lumina|auraflow"
         r"|z-image|open-?sora|hunyuan-?(dit|image|video-?1\.5)|(wan|hunyuan).*(i2v|vace)|wan.?2\.2-5b"
     ),
-    "a recommender": r"dlrm|dcn(-?v2)?$|deepfm|wide-?(and-)?deep|two-?tower|hstu|recommender|torchrec",
 }
-
-
-@cache
-def _tables() -> JsonObject:
-    return tomllib.loads((DATA / "diffusion.toml").read_text(encoding="utf-8"))
+_RECOMMENDERS = r"dlrm|dcn(-?v2)?$|deepfm|wide-?(and-)?deep|two-?tower|hstu|recommender|torchrec"
 
 
 def diffusion_configs() -> dict[str, JsonObject]:
-    return _tables()["models"]
+    return bundled_toml("diffusion")["models"]
 
 
 def diffusion_name(name: str) -> str | None:
@@ -53,16 +44,15 @@ def diffusion_name(name: str) -> str | None:
 def unsupported(name: str) -> str | None:
     """Why, if this names a kind of workload that is not modelled."""
     plain = name.lower().rpartition("/")[2].replace("_", "-").replace(" ", "-")
-    kind = next((kind for kind, pattern in _UNSUPPORTED.items() if re.match(pattern, plain)), None)
-    if kind is None:
-        return None
-    return f"{name[:80]!r} is {kind}, which is unsupported: Ridgeline has no model of it." + (
-        f" {_MODELLED}" if kind != "a recommender" else ""
-    )
+    refusal = "which is unsupported: Ridgeline has no model of it."
+    for kind, pattern in _UNSUPPORTED.items():
+        if re.match(pattern, plain):
+            return f"{name[:80]!r} is {kind}, {refusal} {_MODELLED}"
+    return f"{name[:80]!r} is a recommender, {refusal}" if re.match(_RECOMMENDERS, plain) else None
 
 
 def _encoder(name: str, text_tokens: int) -> Model:
-    shape = _tables()["encoders"][name]
+    shape = bundled_toml("diffusion")["encoders"][name]
     hidden, heads, width, gated = shape["hidden"], shape["heads"], shape["width"], shape.get("gated", False)
     kv_heads, head_dim = shape.get("kv_heads", heads), hidden // heads
     attention = Attention(
@@ -112,7 +102,7 @@ def with_pipeline(config: JsonObject, path: Path) -> JsonObject:
     index_path = path.absolute().parent.parent / PIPELINE_FILE
     if not (path.absolute().parent.name.startswith("transformer") and index_path.is_file()):
         return config
-    index, usual = read_json(index_path), _tables()["pipelines"].get(str(config["_class_name"]))
+    index, usual = read_json(index_path), bundled_toml("diffusion")["pipelines"].get(str(config["_class_name"]))
     if usual and (kind := str(index.get("_class_name"))) != usual["class"]:
         raise InputError(f"{index_path}: {kind[:80]!r} is unsupported. {_MODELLED}")
     second = index.get("transformer_2")
@@ -120,7 +110,7 @@ def with_pipeline(config: JsonObject, path: Path) -> JsonObject:
 
 
 def read_diffusion(
-    config: Mapping[str, Any], name: str, place: object = None, canvas: Canvas | None = None, ranks: int = 1
+    config: Mapping[str, object], name: str, place: object = None, canvas: Canvas | None = None, ranks: int = 1
 ) -> DiffusionModel:
     """With `ranks`, its counts are the sums of what so many ranks do when they split a sequence."""
     read = Config(config, f"{place or name}: ")
@@ -128,7 +118,7 @@ def read_diffusion(
         if kind.endswith("Pipeline"):
             raise read.refuse("_class_name", "is a pipeline's. Give its folder, or the config.json of its transformer")
         why = unsupported(kind) or f"{kind[:80]!r} is unsupported. {_MODELLED}"
-        raise read.refuse("_class_name", why)
+        raise InputError(f"{read.place}_class_name {why}")
     patch_of, design_of, others = DESIGNS[kind]
     if other := next(filter(read.get, others), None):
         raise read.refuse(other, "makes it a model that starts from an image, which is unsupported")
@@ -136,9 +126,9 @@ def read_diffusion(
         raise read.refuse("out_channels", "belongs to another VAE, which is unsupported")
     if read.ratio("mlp_ratio", 4) != 4:
         raise read.wrong("mlp_ratio", "4")
-    bundled = config if config is diffusion_configs().get(name) else {}
-    usual = _tables()["pipelines"][kind] | bundled.get("pipeline", {})
-    shape = _tables()["decoders"][usual["decoder"]]
+    bundled = diffusion_configs()[name] if config is diffusion_configs().get(name) else {}
+    usual = bundled_toml("diffusion")["pipelines"][kind] | bundled.get("pipeline", {})
+    shape = bundled_toml("diffusion")["decoders"][usual["decoder"]]
     decoder = VaeDecoder(**shape | {key: tuple(value) for key, value in shape.items() if isinstance(value, list)})
     (width, height), patch = usual["size"], patch_of(read)
     canvas = canvas or Canvas(
@@ -175,9 +165,7 @@ def read_diffusion(
         even_units=units.get(usual.get("ranks_divide")),
         xdit_splits_guidance=usual.get("xdit_splits_guidance", True),
     )
-    if model.parameters > limits.MODEL_PARAMETERS:
-        most = show.count(limits.MODEL_PARAMETERS)
-        raise InputError(f"{read.place}describes {show.count(model.parameters)} parameters; the limit is {most}.")
+    read.check_parameters(model.parameters)
     return model
 
 

@@ -1,12 +1,11 @@
 """What a `model_type` implies and its config does not say. The table is `_data/model_families.toml`."""
 
-import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache
-from typing import Any, Literal
+from typing import Literal
 
-from ridgeline._base.files import DATA
+from ridgeline._base.files import JsonObject, bundled_toml
 
 
 @dataclass(frozen=True)
@@ -14,7 +13,7 @@ class Family:
     """The defaults are Llama's."""
 
     kind: Literal["decoder", "encoder", "encoder-decoder", "vit", "resnet", "dual", "wrapper"] = "decoder"
-    defaults: Mapping[str, Any] = field(default_factory=dict)  # of its config class, for keys that a file leaves out
+    defaults: Mapping[str, object] = field(default_factory=dict)  # of its config class, for keys that a file leaves out
     nested: Mapping[str, int] = field(default_factory=dict)  # more defaults, trusted only inside a wrapper
     keys: Mapping[str, str] = field(default_factory=dict)  # its own spelling of a key; "" for one that it ignores
     gated: bool = True
@@ -41,7 +40,7 @@ class Family:
     text: str = ""  # of a wrapper: the families of its parts, where they do not name one
     vision: str = ""
     projector: str = "vision text text"  # its widths in turn: vision, merged (patches), text, or a vision key
-    images: Mapping[str, Any] = field(default_factory=dict)  # its processor's defaults, as fields of ImageRule
+    images: JsonObject = field(default_factory=dict)  # its processor's defaults, as fields of ImageRule
     audio: Literal["", "pooled", "stacked"] = ""  # how the positions of its Whisper encoder become fewer tokens
 
 
@@ -49,9 +48,10 @@ class Family:
 def families() -> dict[str, Family]:
     """An entry starts from the earlier one that it is `like`, and also serves the model types in `also`."""
     table: dict[str, Family] = {}
-    for name, entry in tomllib.loads((DATA / "model_families.toml").read_text(encoding="utf-8")).items():
+    for name, listed in bundled_toml("model_families").items():
+        entry = dict(listed)
         base = table[entry.pop("like")] if "like" in entry else Family()
         names = [name, *entry.pop("also", "").split()]
-        merged = {key: {**getattr(base, key), **entry.get(key, {})} for key in ("defaults", "nested", "keys")}
-        table |= dict.fromkeys(names, replace(base, **(entry | merged)))
+        entry |= {key: {**getattr(base, key), **entry.get(key, {})} for key in ("defaults", "nested", "keys")}
+        table |= dict.fromkeys(names, replace(base, **entry))
     return table

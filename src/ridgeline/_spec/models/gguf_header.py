@@ -58,7 +58,7 @@ class _HeaderBytes:
     def text(self) -> str:
         return self.take(self.number("Q")).decode(errors="replace")
 
-    def value(self, kind: int) -> Any:
+    def value(self, kind: int) -> object:
         """A list longer than any model's layers is a tokenizer's, and is passed over."""
         if kind in _SCALARS:
             return self.number(_SCALARS[kind])
@@ -77,7 +77,7 @@ class _HeaderBytes:
         return None
 
 
-def read_header(path: Path) -> tuple[dict[str, Any], dict[str, GgufTensor]]:
+def read_header(path: Path) -> tuple[dict[str, object], dict[str, GgufTensor]]:
     try:
         from gguf import GGML_QUANT_SIZES
     except ImportError:

@@ -4,11 +4,9 @@ import re
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from ridgeline._base import show
 from ridgeline._base.errors import InputError
-from ridgeline._base.files import JsonObject
 from ridgeline._spec.model import Model
 from ridgeline._spec.models.gguf_header import GgufTensor, read_header
 from ridgeline._spec.models.mixed import stored_as
@@ -61,7 +59,7 @@ def _format(tensors: list[GgufTensor]) -> Precision:
     return replace(nominal, metadata_bits=mean_bits - bits)
 
 
-def _config(path: Path, settings: dict[str, Any], tensors: dict[str, GgufTensor]) -> JsonObject:
+def _config(path: Path, settings: dict[str, object], tensors: dict[str, GgufTensor]) -> dict[str, object]:
     architecture = str(settings.get("general.architecture"))
     if architecture not in _MODEL_TYPES:
         raise InputError(
@@ -72,7 +70,7 @@ def _config(path: Path, settings: dict[str, Any], tensors: dict[str, GgufTensor]
         raise InputError(f"{path}: has no {_EMBEDDING}. For an adapter, name the model that it was made for.")
     sizes = {key: size for key, own in _KEYS.items() if (size := settings.get(f"{architecture}.{own}"))}
     ends = {"vocab_size": tensors[_EMBEDDING].shape[-1], "tie_word_embeddings": _HEAD not in tensors}
-    return {"model_type": _MODEL_TYPES[architecture]} | sizes | ends
+    return {"model_type": _MODEL_TYPES[architecture], **sizes, **ends}
 
 
 def _shards(path: Path) -> list[Path]:

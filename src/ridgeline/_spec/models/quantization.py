@@ -172,7 +172,7 @@ def with_precision(model: Model, *configs: Config) -> Model:
     implied = next((method for key, method in _TELLING_KEYS.items() if key in scheme.values), "")
     method = scheme.text("quant_method").lower() or implied
     if method not in _METHODS:
-        raise scheme.refuse("quant_method", f"{method[:40]!r} is unknown. {suggest(method[:40], _METHODS)}")
+        raise scheme.refuse("quant_method", f"{method[:40]!r} is unknown", suggest(method[:40], _METHODS))
     expert_dtype = next(filter(None, (config.text("expert_dtype") for config in (scheme, *configs))), "")
     if formats := _mixed_formats(model, scheme, method, expert_dtype):
         return _with_formats(model, formats, scheme)

@@ -3,9 +3,8 @@
 import re
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
-from ridgeline._base import limits, show
+from ridgeline._base import show
 from ridgeline._base.errors import InputError, suggest
 from ridgeline._spec.model import Model
 from ridgeline._spec.models import language, vision
@@ -30,7 +29,7 @@ def _unknown(config: Config, reason: str = "") -> InputError:
     name = config.text("model_type")[:60]
     if not name:
         return config.refuse("model_type", "is missing, so this is not a Hugging Face model's config")
-    return config.refuse("model_type", f"{name!r} is an unknown architecture{reason}. {suggest(name, families())}")
+    return config.refuse("model_type", f"{name!r} is an unknown architecture{reason}", suggest(name, families()))
 
 
 def _family(config: Config) -> Family | None:
@@ -48,8 +47,7 @@ def _read_sibling(config: Config, name: str) -> Model:
     generates = config.architecture.endswith("ForCausalLM") or not config.architecture
     if not (declared and generates and activation in ("silu", "swiglu") and config.text("model_type")):
         raise _unknown(config)
-    model = language.read_decoder(config, name)
-    model = with_precision(model, config)
+    model = with_precision(language.read_decoder(config, name), config)
     if shaping := unread_keys(config):
         raise _unknown(config, f", and its {show.listing(shaping[:3])} cannot be interpreted")
     config.notes.append(
@@ -114,7 +112,7 @@ def _read_wrapper(wrapper: Config, name: str) -> Model:
     return model
 
 
-def model_from_config(config: Mapping[str, Any], name: str, place: object = None) -> Model:
+def model_from_config(config: Mapping[str, object], name: str, place: object = None) -> Model:
     """The model that a config.json's content describes. Errors name `place`, or else `name`."""
     read = Config(config, f"{place or name}: ")
     family = _family(read)
@@ -129,9 +127,7 @@ def model_from_config(config: Mapping[str, Any], name: str, place: object = None
         read.notes.append(f"Model type {model.architecture!r} is not listed. It was read as a wrapper of a decoder.")
     else:
         model = _read_sibling(read, name)
-    if model.parameters > limits.MODEL_PARAMETERS:
-        most = show.count(limits.MODEL_PARAMETERS)
-        raise InputError(f"{read.place}describes {show.count(model.parameters)} parameters; the limit is {most}.")
+    read.check_parameters(model.parameters)
     return replace(model, notes=tuple(dict.fromkeys(read.notes)), config=config)
 
 

@@ -5,7 +5,6 @@ from collections.abc import Container
 
 from ridgeline._base import limits
 from ridgeline._base.errors import suggest
-from ridgeline._base.files import JsonObject
 from ridgeline._spec.model import Block, Sublayer
 from ridgeline._spec.models.attention import attention
 from ridgeline._spec.models.config import Config
@@ -39,7 +38,7 @@ def _listed(config: Config, key: str) -> list[str]:
         raise config.wrong(key, "a list with the kind of each layer")
     if unknown := [str(entry) for entry in listed if str(entry) not in _KINDS]:
         names = [name for name in _KINDS if len(name) > 1]
-        raise config.refuse(key, f"has the unknown kind {unknown[0][:40]!r}. {suggest(unknown[0][:40], names)}")
+        raise config.refuse(key, f"has the unknown kind {unknown[0][:40]!r}", suggest(unknown[0][:40], names))
     return [_KINDS[str(entry)] for entry in listed]
 
 
@@ -109,7 +108,7 @@ def _sublayer(config: Config, kind: str, causal: bool) -> Sublayer:
     return feed_forward(config) if kind == "dense" else attention(config, kind, causal=causal)
 
 
-def _differences(config: Config, layer: int, layers: int, kind: str) -> JsonObject:
+def _differences(config: Config, layer: int, layers: int, kind: str) -> dict[str, object]:
     """The keys whose values in this layer are not the model's."""
     changed = tabled_keys(config, layer)
     for key in _PER_LAYER_KEYS:

@@ -39,8 +39,7 @@ def note_unread(config: Config) -> None:
     redundant = {spelling for key in _REDUNDANT.split() for spelling in spellings_of(key)}
     names = {key: key.rpartition(".")[2] for key in unread_keys(config) if not isinstance(config.get(key), str)}
     if keys := [key[:60] for key, name in names.items() if name not in redundant and not _UNDERSTOOD.search(name)]:
-        shown = keys[:_SHOWN] + [f"{len(keys) - _SHOWN} more"] * (len(keys) > _SHOWN)
         config.notes.append(
-            f"The config's {show.listing(shown)} may change the model's shape, and went unread: compare the parameter"
-            " count with its model card."
+            f"The config's {show.first_of(keys, _SHOWN)} may change the model's shape, and went unread: compare the"
+            " parameter count with its model card."
         )

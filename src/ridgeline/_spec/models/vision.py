@@ -4,7 +4,6 @@ import math
 from collections import Counter
 from dataclasses import replace
 from itertools import pairwise
-from typing import Any
 
 from ridgeline._base import limits
 from ridgeline._spec.model import Block, Convolution, ImageRule, Matrix, Model, Tower
@@ -84,12 +83,9 @@ def read_image_rule(wrapper: Config, vision: Config) -> ImageRule | None:
         return None
     patch = _side_pixels(vision, "patch_size")
     tile_patches = (_side_pixels(vision, "image_size", 32 * patch) // patch) ** 2
-    sizes: dict[str, Any] = {
-        "patch_pixels": patch,
-        "tile_patches": tile_patches,
-        "merged": _merged_side(wrapper, vision) ** 2,
-    }
-    return ImageRule(**sizes | dict(wrapper.family.images))
+    merged = _merged_side(wrapper, vision) ** 2
+    rule = ImageRule(fit="native", patch_pixels=patch, tile_patches=tile_patches, merged=merged)
+    return replace(rule, **wrapper.family.images)
 
 
 def read_vision_tower(wrapper: Config, vision: Config, text_hidden: int) -> Tower:

@@ -153,7 +153,8 @@ class _Editor:
         job = estimate.job.model_copy(update=dict.fromkeys(free))
         found = search(job, estimate.setup.model, estimate.setup.cluster, self.constants)
         layouts = (each.layout.describe() for each in (found.best, *found.runners_up(8)) if each.fits)
-        return next((edit for _, edit in self.each(base, ({n: each[n] for n in free} for each in layouts))), None)
+        changes = ({name: value for name, value in each.items() if name in free} for each in layouts)
+        return next((edit for _, edit in self.each(base, changes)), None)
 
     def squeezed(self, start: Edit) -> Edit | None:
         """Adds the saver that costs least for the memory that it frees until the job fits, then drops spare ones."""

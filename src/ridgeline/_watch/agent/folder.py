@@ -7,13 +7,14 @@ import os
 import re
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Callable, NamedTuple
+from typing import Callable, Dict, NamedTuple
 
 FORMAT = 1
 CONTROL = ".watch"  # holds the agent, and the files below
 SETTINGS, OFF, TRACE_REQUEST = "settings.json", "off", "trace-request"
 _KEPT_SEGMENTS = 4
 _DEFAULT_HANG_S, _DEFAULT_HANG_STEPS = 120.0, 10
+Record = Dict[str, object]  # a line of a log, whose keys `_evidence/watched/records.py` declares
 
 
 class WatchSettings(NamedTuple):
@@ -37,7 +38,7 @@ def host_name() -> str:
     return re.sub(r"[^\w.-]", "_", os.uname().nodename)[:100]
 
 
-def line_of(record: dict[str, Any]) -> bytes:
+def line_of(record: Record) -> bytes:
     return json.dumps(record, separators=(",", ":")).encode() + b"\n"
 
 

@@ -195,12 +195,8 @@ class Hooks:
         loaders.DataLoader.__iter__ = timed_as_data(loaders.DataLoader.__iter__, False)
         loaders._BaseDataLoaderIter.__next__ = timed_as_data(loaders._BaseDataLoaderIter.__next__, True)
         torch.autograd.backward = watched_backward
-        for module, name, starts in (
-            (torch.autograd.profiler, "_prepare_profiler", True),
-            (torch.autograd.profiler, "_enable_profiler", True),
-            (torch.autograd.profiler, "_disable_profiler", False),
-        ):
-            setattr(module, name, announced(getattr(module, name), starts))
+        for name, starts in (("_prepare_profiler", True), ("_enable_profiler", True), ("_disable_profiler", False)):
+            setattr(torch.autograd.profiler, name, announced(getattr(torch.autograd.profiler, name), starts))
         gc.callbacks.append(self.collection)
         os.register_at_fork(before=lambda: self.recorder.pid == os.getpid() and self.guarded(self.before_fork))
         atexit.register(lambda: self.recorder.finish())

@@ -7,7 +7,6 @@ import os
 import re
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 _SECTOR_BYTES = 512
 _INFINIBAND_WORD_BYTES = 4
@@ -38,7 +37,7 @@ def _field(text: str, name: str) -> int | None:
     return int(match[1]) if match else None
 
 
-def process_reading(thread: int | None) -> dict[str, Any]:
+def process_reading(thread: int | None) -> dict[str, object]:
     pages, scheduler = read_proc("self/statm").split(), read_proc(f"self/task/{thread}/schedstat").split()
     times = os.times()
     return {
@@ -77,7 +76,7 @@ def _rdma_bytes() -> tuple[int, int] | None:
     return None
 
 
-def node_reading() -> dict[str, Any]:
+def node_reading() -> dict[str, object]:
     ticks = [int(word) for word in read_proc("stat").partition("\n")[0].split()[1:9]]
     available_kib = _field(read_proc("meminfo"), "MemAvailable")
     return {
@@ -105,7 +104,7 @@ class GpuSensors:
         call = getattr(self.library, f"nvmlDeviceGet{name}", None)
         return call is not None and call(self.handle, *arguments) == 0
 
-    def read(self) -> dict[str, Any]:
+    def read(self) -> dict[str, object]:
         figures: dict[str, float] = {}
         value, pair, bits = ctypes.c_uint(), (ctypes.c_uint * 2)(), ctypes.c_ulonglong()
         for key, (name, arguments, scale) in _NVML_FIGURES.items():

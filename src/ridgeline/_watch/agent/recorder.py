@@ -47,9 +47,9 @@ class Recorder:
         self.log = folder.Segments(control.parent / f"steps-{self.name}", ".jsonl", self._steps_room_bytes)
         self._born, self._born_s = time(), perf_counter()
         self._described: object = None
-        self._ending: dict[str, Any] | None = None
+        self._ending: folder.Record | None = None
         self._running = _thread.allocate_lock()
-        self._gpu: dict[str, Any] | None = None
+        self._gpu: dict[str, object] | None = None
         self._reads_gpu = False
         self._written_bytes = 0
         self._traces: list[tuple[Path, int]] = []
@@ -145,7 +145,7 @@ class Recorder:
             self.on = False
             return
         self._identify()
-        records: list[dict[str, Any]] = []
+        records: list[folder.Record] = []
         if self.log.starts_anew():
             self._described = None
             self.spans.site_ids.clear()
@@ -163,7 +163,7 @@ class Recorder:
         while self.tracer.exported:
             self._keep_trace(*self.tracer.exported.popleft())
 
-    def _header(self) -> dict[str, Any]:
+    def _header(self) -> folder.Record:
         return {
             "type": "process",
             "ridgeline_watch": folder.FORMAT,
@@ -176,7 +176,7 @@ class Recorder:
             "torch": str(self.torch.__version__),
         }
 
-    def _reading(self, records: list[dict[str, Any]]) -> dict[str, Any]:
+    def _reading(self, records: list[folder.Record]) -> folder.Record:
         clock, latest = self.clock, self.sampler.latest
         if clock.device.uuid and not self._reads_gpu:
             self._reads_gpu = True
@@ -203,7 +203,7 @@ class Recorder:
                 self._gpu = sensors.read()
                 sleep(_GPU_EVERY_S)
 
-    def _report_stall(self, records: list[dict[str, Any]]) -> None:
+    def _report_stall(self, records: list[folder.Record]) -> None:
         clock, now_s, site = self.clock, perf_counter(), self.sampler.latest
         limit_s = self.settings.hang_s(self.spans.usual_s)
         if site and site.kind == "checkpoint":  # one that is being written is at work
@@ -257,7 +257,7 @@ class Recorder:
                 ctypes.CDLL(None).malloc_trim(0)
 
 
-def _last_error() -> dict[str, Any]:
+def _last_error() -> folder.Record:
     """Its type and the user's line. Its message stays out, since it may quote a secret."""
     error = getattr(sys, "last_value", None)
     if error is None:

@@ -41,9 +41,8 @@ class Sampler:
     def next_interval_s(self) -> float:
         """Uneven, so that the looks do not keep time with the steps. Call it just before sleeping."""
         self._sleeps = _sleeps()
-        return (_FIRST_INTERVAL_S if self.taken < _FIRST_SAMPLES else _LATER_INTERVAL_S) * self._random.uniform(
-            0.5, 1.5
-        )
+        mean_s = _FIRST_INTERVAL_S if self.taken < _FIRST_SAMPLES else _LATER_INTERVAL_S
+        return mean_s * self._random.uniform(0.5, 1.5)
 
     def _state(self, sleeps: int | None) -> str:
         """Waking takes one sleep if the GIL is free, two if it is held, and more if it has to be demanded.

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import deque
 from statistics import median
 from time import time
-from typing import Any
 
+from .folder import Record
 from .sampler import Sampler
 from .stacks import CallSite
 from .steps import FinishedStep
@@ -24,7 +24,7 @@ class SpanWriter:
         self.site_ids: dict[CallSite, int] = {}  # of those that the present file has described
         self._recent_s: deque[float] = deque(maxlen=21)
 
-    def site_id(self, site: CallSite, records: list[dict[str, Any]]) -> int:
+    def site_id(self, site: CallSite, records: list[Record]) -> int:
         if site not in self.site_ids:
             self.site_ids[site] = len(self.site_ids)
             records.append({"type": "site", "id": self.site_ids[site], **site._asdict()})
@@ -45,7 +45,7 @@ class SpanWriter:
             self.usual_s = median(self._recent_s)
         return "steady"
 
-    def _span(self, phase: str, steps: list[FinishedStep], serials: list[int], records: list[dict[str, Any]]) -> None:
+    def _span(self, phase: str, steps: list[FinishedStep], serials: list[int], records: list[Record]) -> None:
         sites_s: dict[CallSite, float] = {}
         kinds_s: dict[str, float] = {}
         for serial in serials:
@@ -74,7 +74,7 @@ class SpanWriter:
         }
         records.append(record)
 
-    def write(self, records: list[dict[str, Any]]) -> None:
+    def write(self, records: list[Record]) -> None:
         """A span for each stretch of like steps, and one for each pause."""
         clock = self.sampler.clock
         serial, marker = clock.serial, clock.marker
@@ -82,11 +82,8 @@ class SpanWriter:
         for _ in range(len(clock.finished)):
             step = clock.finished.popleft()
             phase = self._phase(step)
-            if (
-                phase != "pause"
-                and stretches
-                and (stretches[-1][0], stretches[-1][1][0].marker) == (phase, step.marker)
-            ):
+            alike = stretches and (stretches[-1][0], stretches[-1][1][0].marker) == (phase, step.marker)
+            if alike and phase != "pause":
                 stretches[-1][1].append(step)
             else:
                 stretches.append((phase, [step]))

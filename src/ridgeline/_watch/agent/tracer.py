@@ -9,7 +9,7 @@ from collections import deque
 from contextlib import nullcontext
 from pathlib import Path
 from time import perf_counter
-from typing import Any
+from typing import Any, Callable
 
 from .steps import StepClock
 
@@ -56,7 +56,7 @@ class Tracer:
         """In a forked child, which must not stop its parent's profiler."""
         self._profiler = self._range = None
 
-    def _attempt(self, action: Any) -> None:
+    def _attempt(self, action: Callable[[], object]) -> None:
         device = self.clock.device
         if device.capturing():
             return
