@@ -54,7 +54,7 @@ VARIABLES = [{"name": "TP", "value": "2"}, {"name": "M", "valueFrom": {"configMa
 CONFIG_MAP = {"kind": "ConfigMap", "metadata": {"name": "c"}, "data": {"m": "Qwen/Qwen3-32B", "go.sh": COMMAND}}
 GROUP = {"size": 2, "leaderTemplate": {"spec": {"containers": [{"name": "a", "command": COMMAND.split()}]}}}
 MANIFESTS = {
-    "the image's entry point": [deployment(image="vllm/vllm-openai:v0.35.0", args=["Qwen/Qwen3-32B", *FLAGS])],
+    "the image's entry point": [deployment(image="vllm/vllm-openai:v0.36.0", args=["Qwen/Qwen3-32B", *FLAGS])],
     "a shell": [deployment(command=["/bin/bash", "-lc"], args=[f"set -e\nexec {COMMAND}"])],
     "references": [deployment(command=["vllm", "serve", "$(M)", *FLAGS, "-tp", "$(TP)"], env=VARIABLES), CONFIG_MAP],
     "variables": [

@@ -241,7 +241,9 @@ def _llamacpp(pool: PoolReading, model: Model) -> None:
     _cache_precision(pool, "cache-type-k")
     if pool.text("parallel", "max_num_seqs") != "-1":
         _count(pool, "max_num_seqs", "parallel")
-    _count(pool, "max_num_batched_tokens", "batch-size")
+    tokens = _count(pool, "max_num_batched_tokens", "batch-size")
+    if pool.whole("ubatch-size") not in (None, tokens):
+        pool.unpriced("ubatch-size")
     pool.sets("prefix_caching", pool.switch("cache-prompt"), "cache-prompt")
     _drafts(pool, "spec-draft-n-max", "spec-draft-model", "spec-type")
     _embeds(pool, model, "embeddings", "true")

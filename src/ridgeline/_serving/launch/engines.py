@@ -173,11 +173,7 @@ def _trtllm(pool: PoolServers) -> ServerCommand:
         "dtype": "fp8" if pool.fp8_cache else None,
         "host_cache_size": round(pool.offload_bytes) or None,
     }
-    drafts = {
-        "decoding_type": "Eagle",
-        "max_draft_len": replica.speculative_tokens,
-        "speculative_model_dir": DRAFT_MODEL,
-    }
+    drafts = {"decoding_type": "Eagle3", "max_draft_len": replica.speculative_tokens, "speculative_model": DRAFT_MODEL}
     options = {
         "dtype": DTYPES.get(pool.converted or "") if pool.loads_as_priced else None,
         "cuda_graph_config": {"enable_padding": True, "max_batch_size": pool.sequences},
@@ -185,7 +181,7 @@ def _trtllm(pool: PoolServers) -> ServerCommand:
         "enable_attention_dp": replica.attention_dp > 1 or None,
         "enable_chunked_prefill": batching.enable_chunked_prefill or None,
         "speculative_config": drafts if replica.speculative_tokens else None,
-        "cache_transceiver_config": pool.role and {"backend": "DEFAULT"},
+        "cache_transceiver_config": pool.role and {"backend": "NIXL"},
     }
     return ServerCommand(["trtllm-serve", pool.checkpoint], flags, _stated(options))
 
@@ -208,6 +204,7 @@ def _llamacpp(pool: PoolServers) -> ServerCommand:
         "--parallel": slots,
         "--kv-unified": slots > 1,
         "--batch-size": pool.batching.max_num_batched_tokens,
+        "--ubatch-size": pool.batching.max_num_batched_tokens,  # or it would cut each batch into passes of 512
         "--no-cache-prompt": not pool.batching.enable_prefix_caching,
         "--cache-type-k": cache,
         "--cache-type-v": cache,

@@ -31,7 +31,7 @@ _IMAGES = {
     ("vllm", "cuda"): "vllm/vllm-openai:v{}",
     ("vllm", "rocm"): "vllm/vllm-openai-rocm:v{}",
     ("sglang", "cuda"): "lmsysorg/sglang:v{}",
-    ("trtllm", "cuda"): "nvcr.io/nvidia/tensorrt-llm/release:1.2.1",
+    ("trtllm", "cuda"): "nvcr.io/nvidia/tensorrt-llm/release:{}",
     ("llamacpp", "cuda"): "ghcr.io/ggml-org/llama.cpp:server-cuda",
     ("llamacpp", "cpu"): "ghcr.io/ggml-org/llama.cpp:server",
 }
