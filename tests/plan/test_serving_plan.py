@@ -69,3 +69,11 @@ def test_the_edge_example_rules_out_what_draws_too_much():
     options = {option.accelerator: option for option in plan(example="edge-camera").options}
     assert "power budget" in options["xeon-8480-amx"].refusals[0]
     assert not options["jetson-agx-orin"].refusals
+
+
+def test_an_offline_job_pays_for_its_own_hours_and_not_for_the_horizon():
+    job = {"model": "llama-3.1-8b", "offline": 2000, "input_tokens": 200, "output_tokens": 100, "replicas": 1}
+    found, alone = plan({"serving": job}, on="h100"), serve(**job, on="h100").options[0]
+    assert found.decision.action == "rent" and found.wall_s == alone.offline_s
+    assert found.cost.total_usd == pytest.approx(alone.usd_per_hour * alone.offline_s / 3600)
+    assert found.decision.slow_end_usd > found.cost.total_usd

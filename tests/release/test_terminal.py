@@ -17,7 +17,8 @@ import pytest
 from typer.testing import CliRunner
 
 import ridgeline
-from ridgeline._cli.app import COMMANDS, app
+from ridgeline._cli.app import app
+from ridgeline._spec.commands import COMMANDS
 
 PROGRAM = [sys.executable, "-m", "ridgeline"]
 CALLS = {

@@ -4,33 +4,25 @@ import dataclasses
 import functools
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from ridgeline._api.result import Result
+from ridgeline._base.files import JsonObject
 from ridgeline._base.options import check
 from ridgeline._report.catalog import catalog_document
 from ridgeline._spec.api_prices import api_price
 from ridgeline._spec.catalog_entries import aliases
-from ridgeline._spec.hardware import Accelerator, Node
+from ridgeline._spec.hardware import Accelerator, Node, Provenance
 from ridgeline._spec.listing import Filters, select
 from ridgeline._spec.market import MarketRate
 from ridgeline._spec.model import Model
 from ridgeline._spec.price_list import EACH, Price
 from ridgeline._spec.prices import bases
 
-Record = dict[str, Any]  # released as dictionaries, which callers index
 _ACCELERATOR_KEYS = (
     *("vendor", "kind", "family", "year", "software", "memory_bytes", "memory_bytes_per_s", "flops_per_s"),
     *("compute_units", "scale_up_link", "scale_up_bytes_per_s", "scale_up_domain", "scale_up_topology"),
-    *(
-        "host_link_bytes_per_s",
-        "tdp_w",
-        "partitioning",
-        "confidential_computing",
-        "label_gb",
-        "measured",
-        "reached_flops_per_s",
-    ),
+    *("host_link_bytes_per_s", "tdp_w", "partitioning", "confidential_computing", "label_gb", "measured"),
+    "reached_flops_per_s",
 )
 _NODE_KEYS = (
     *("count", "cpu_cores", "host_memory_bytes", "nics", "network_bytes_per_s", "local_nvme_bytes"),
@@ -42,32 +34,36 @@ _PRICE_KEYS = ("accelerator", "kind", "provider", "instance", "count", "region")
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class CatalogResult(Result):
-    """A list that was not asked for is empty. `rows` gives the one that was."""
+    """A list that was not asked for is empty. Entries are released as dictionaries, just as the JSON has them."""
 
-    accelerators: list[Record]
-    nodes: list[Record]
-    models: list[Record]
-    prices: list[Record]
+    accelerators: list[JsonObject]
+    nodes: list[JsonObject]
+    models: list[JsonObject]
+    prices: list[JsonObject]
     market: list[MarketRate]  # the default price of each accelerator in `prices`
     price_bases: list[str]  # what `--prices` takes
 
 
-def _record(entry: object, keys: tuple[str, ...]) -> Record:
+def _record(entry: object, keys: tuple[str, ...]) -> JsonObject:
     return {key: getattr(entry, key) for key in keys}
 
 
-def _accelerator(part: Accelerator) -> Record:
+def _origin(provenance: Provenance) -> JsonObject:
+    return {each.name: getattr(provenance, each.name) for each in dataclasses.fields(provenance) if each.repr}
+
+
+def _accelerator(part: Accelerator) -> JsonObject:
     names = {"name": part.key, "aliases": aliases(part.key)}
-    return names | _record(part, _ACCELERATOR_KEYS) | dataclasses.asdict(part.provenance)
+    return names | _record(part, _ACCELERATOR_KEYS) | _origin(part.provenance)
 
 
-def _node(node: Node) -> Record:
+def _node(node: Node) -> JsonObject:
     names = {"name": node.key, "aliases": aliases(node.key), "accelerator": node.accelerator.key}
     assumed = {"assumptions": [str(assumption) for assumption in node.assumptions]}
-    return names | _record(node, _NODE_KEYS) | assumed | dataclasses.asdict(node.provenance)
+    return names | _record(node, _NODE_KEYS) | assumed | _origin(node.provenance)
 
 
-def _model(model: Model) -> Record:
+def _model(model: Model) -> JsonObject:
     config = model.config
     origin = {"precision": model.precision.name, "hub": config.get("hub"), "source": config.get("source")}
     price = api_price(model.name)
@@ -75,7 +71,7 @@ def _model(model: Model) -> Record:
     return _record(model, _MODEL_KEYS) | _record(model.body, ("layers", "hidden")) | origin | hosted
 
 
-def _price(price: Price) -> Record:
+def _price(price: Price) -> JsonObject:
     """With the columns of a user's price table, so that the CSV can be edited and passed to `--prices`."""
     amounts = {column: getattr(price, name) for name, column in EACH.items()}
     includes_host = price.includes_host if price.purchase_usd is not None else None

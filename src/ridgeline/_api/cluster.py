@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from ridgeline._api.assumed import AssumedValue, assumed_values
 from ridgeline._api.result import Result, records
+from ridgeline._base.files import JsonObject
 from ridgeline._base.option_table import ColumnMap
 from ridgeline._base.options import check
 from ridgeline._base.outputs import check_writable
@@ -67,7 +67,7 @@ class ClusterResult(Result):
     commands: list[str]  # that write a log and a list of nodes
     tables: list[TableReading]
 
-    def to_records(self) -> list[dict[str, Any]]:
+    def to_records(self) -> list[JsonObject]:
         """The remedies; with none, the accounts."""
         if self.remedies:
             return records(self.remedies)

@@ -16,13 +16,12 @@ from ridgeline._base.options import check
 from ridgeline._base.shell import own_flags
 from ridgeline._cost.calibration import calibration_notes, load_constants
 from ridgeline._plan.diffusion_memory import diffusion_needs
-from ridgeline._plan.model_memory import Needs, bare_precision, model_needs, shapeless
+from ridgeline._plan.model_memory import Needs, model_needs, shapeless
 from ridgeline._report.memory import (
     BlockCount,
     FittingChange,
     MemoryAnswer,
     ModelOutline,
-    PipelineOutline,
     block_name,
     memory_document,
 )
@@ -34,8 +33,6 @@ from ridgeline._spec.diffusion_model import DiffusionModel
 from ridgeline._spec.hardware import Node
 from ridgeline._spec.model import Model
 from ridgeline._spec.models import load_model
-from ridgeline._spec.models.diffusion import at_size
-from ridgeline._spec.precision import PRECISIONS, find_precision
 from ridgeline._spec.shared_options import DEFAULT_ACCELERATOR
 
 _COUNT = re.compile(r"[-+]?\.?\d[\d.,_]*(e[-+]?\d+)?\s*[a-z]{0,3}", re.IGNORECASE)
@@ -83,32 +80,18 @@ def _outline(model: Model) -> ModelOutline:
 def _next_commands(needs: Needs, typed: str, accelerator: str) -> list[str]:
     if not needs.shaped:
         return ["ridgeline memory llama-3.1-8b --context 32Ki"]
-    common = f"{shlex.quote(typed)} --on {shlex.quote(accelerator)}"
+    common = f"{shlex.quote(typed)} {own_flags({'on': accelerator, **needs.shape})}"
     roomy = 2 ** (2 * needs.fewest_to_train - 1).bit_length() if needs.fewest_to_train > 1 else 1
-    rate = "10"
-    if isinstance(model := needs.model, DiffusionModel):
-        common += f" --size {model.canvas.width}x{model.canvas.height}"
-        common += f" --frames {model.canvas.frames}" if model.makes_video else ""
-        rate = "10/h" if model.makes_video else "1"
-    return [f"ridgeline serve {common} --rate {rate}", f"ridgeline train {common} --accelerators {roomy}"]
+    return [f"ridgeline serve {common} --rate {needs.usual_rate}", f"ridgeline train {common} --accelerators {roomy}"]
 
 
 def _assumptions(needs: Needs, nodes: Sequence[Node]) -> list[str]:
     cached = needs.shaped and needs.caches
     assumed = [f"The KV cache has {needs.kv_bytes_per_value * 8:g} bits a value."] if cached else []
-    running = (
-        "It runs under the usual engine for the hardware, with its default batch limits and share of memory. That adds"
-        " padding to mxfp4 experts, and a prompt's chunks to a cache with windows."
-    )
-    if isinstance(needs.model, DiffusionModel):
-        running = (
-            "Only the transformer is trained. To run, several accelerators divide its weights and the tokens, and each"
-            " has the text encoders, in bf16, and the VAE. No measured run backs a pipeline's memory."
-        )
     return [
         *assumed,
         "Training is of one sample at a time, with Adam and nothing sharded or recomputed.",
-        f"{running} Accelerators come in powers of two.",
+        f"{needs.running} Accelerators come in powers of two.",
         *(str(assumption) for node in nodes for assumption in node.assumptions),
         *calibration_notes(needs.constants),
     ]
@@ -141,42 +124,26 @@ def memory(
     subject, nodes = _subject(model), [] if on is None else find_nodes(on)
     if subject.counts_samples and question.context:
         raise InputError(f"{subject.name} works on images, and has no context. Leave it out.", "context")
-    if not isinstance(subject, DiffusionModel):
-        refuse_sampling(given, subject)
-    subject = at_size(subject, question.size, question.frames, question.text_tokens)
-    stored = find_precision(question.precision) if question.precision else subject.precision
-    cached = PRECISIONS[question.kv_precision]
-    reference = nodes[0] if nodes else find_node(DEFAULT_ACCELERATOR)
-    needs = model_needs(
-        subject,
-        bare_precision(question.bits) if question.bits else stored,
-        reference,
-        load_constants(calibration),
-        context_tokens=question.context,
-        sequences=question.sequences,
-        kv_bytes_per_value=cached.bits / 8,
-    )
-    pipeline = None
+    reference, constants = nodes[0] if nodes else find_node(DEFAULT_ACCELERATOR), load_constants(calibration)
     if isinstance(subject, DiffusionModel):
-        needs = diffusion_needs(needs, question.guidance, question.offload)
-        encoders = sum(encoder.parameters for encoder in subject.encoders)
-        pipeline = PipelineOutline(
-            subject.canvas, subject.latent_tokens, encoders, needs.passes, question.offload, subject.transformers
-        )
+        needs: Needs = diffusion_needs(subject, question, reference, constants)
+    else:
+        refuse_sampling(given, subject)
+        needs = model_needs(subject, question, reference, constants)
     hardware = nodes or [find_node(key) for key in accelerators()]
     holders = [needs.holder(node) for node in hardware]
     unstated = needs.shaped and subject.precision.name == "fp32" and not (question.precision or question.bits)
-    narrowed = unstated and needs.as_loaded(reference).precision != stored
+    narrowed = unstated and needs.as_loaded(reference).precision != needs.precision
     beyond = [h.accelerator for node, h in zip(nodes, holders, strict=False) if (h.needed or 0) > node.count]
     changes = needs.fitting_changes(reference) if nodes and needs.shaped and holders[0].needed != 1 else {}
     cache = {name.removesuffix("_bytes"): float(held) for name, held in asdict(needs.cache()).items()}
     result = MemoryResult(
-        model=subject.name,
+        model=needs.model.name,
         architecture=subject.architecture or None,
-        parameters=subject.parameters,
-        active_parameters=subject.active_parameters,
-        outline=_outline(subject) if needs.shaped else None,
-        pipeline=pipeline,
+        parameters=needs.model.parameters,
+        active_parameters=needs.model.active_parameters,
+        outline=_outline(needs.model) if needs.shaped else None,
+        pipeline=needs.pipeline,
         precision=needs.precision.name,
         ideal_weights_bytes=needs.weights.ideal_bytes,
         weights_bytes=needs.weights.total_bytes,
@@ -185,7 +152,7 @@ def memory(
         kv_bytes_per_token=needs.kv_bytes_per_token,
         context_tokens=needs.context_tokens,
         sequences=needs.sequences,
-        sequence_cache_bytes=cache if needs.shaped and not pipeline else None,
+        sequence_cache_bytes=cache if needs.shaped and not needs.pipeline else None,
         inference_bytes=needs.inference_bytes(reference),
         training_precision=needs.training.precision.name,
         training_bytes=needs.training_bytes(),
@@ -202,7 +169,7 @@ def memory(
         assumed=assumed_values(each for node in nodes for each in node.assumptions),
         feasible=sum(holder.needed is not None for holder in holders) > len(beyond),
         warnings=_warnings(needs, question, nodes),
-        _model=subject,
+        _model=needs.model,
         _nodes=nodes,
         _describe=partial(Document, "", []),
     )

@@ -48,7 +48,7 @@ def _planned(workload: Workload, prices: str | Path | None, calibration: str | P
 
 def _seeded(workload: Workload, seed: int | str | None) -> Workload:
     number = None if seed is None else units.parse_whole(seed, "seed", allow_zero=True)
-    draws = number is not None and hasattr(workload.job, "seed")
+    draws = number is not None and "seed" in workload.job.options
     return workload.changed({f"{workload.job_table}.seed": number}) if draws else workload
 
 

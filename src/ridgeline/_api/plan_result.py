@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TYPE_CHECKING, TypeVar
 
 from ridgeline._api.assumed import AssumedValue, assumed_values
 from ridgeline._api.result import Result
@@ -195,6 +195,7 @@ class PlanResult(Result):
     training: "TrainingFigures | None" = None
     rl: "RlFigures | None" = None
     diffusion: "DiffusionFleet | None" = None
+    xdit_flags: list[str] | None = None  # of one replica of that
     serving: "FleetOption | None" = None  # as `serve` gives it
     request_log: "LogSummary | None" = None
     tables: "list[TableReading]"  # of a price file
@@ -331,7 +332,7 @@ def plan_result(plan: Plan, describe: Callable[[], Document], written: Sequence[
         requirements=run.screening.checks,
         unusable=plan.unusable,
         liquid_saving=survey.liquid,
-        **cast(dict[str, Any], run.job.figures(run)),
+        **run.job.figures(run),  # type: ignore[arg-type]
         facility=_facility(run),
         cost=_cost(plan),
         options=[_option(choice) for choice in plan.choices],

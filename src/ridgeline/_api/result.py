@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import PurePath
 from typing import Any
 
+from ridgeline._base.files import JsonObject
 from ridgeline._base.text import printable, spreadsheet_safe
 from ridgeline._report.render.document import Document
 
@@ -36,9 +37,9 @@ def _plain(value: Any) -> Any:
     return str(value) if isinstance(value, PurePath | datetime.date) else value
 
 
-def _flat(record: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+def _flat(record: Mapping[str, object], prefix: str = "") -> dict[str, object]:
     """Nested keys are joined with dots, a range becomes two columns, and nested tables are left out."""
-    row: dict[str, Any] = {}
+    row: dict[str, object] = {}
     for key, value in record.items():
         if isinstance(value, list) and len(value) == 2 and "range" in prefix + key:
             value = {"low": value[0], "high": value[1]}
@@ -51,7 +52,7 @@ def _flat(record: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return row
 
 
-def records(table: Sequence[object]) -> list[dict[str, Any]]:
+def records(table: Sequence[object]) -> list[JsonObject]:
     return [_flat(_plain(entry)) for entry in table]
 
 
@@ -65,13 +66,13 @@ class Result:
     feasible: bool = True
     _describe: Callable[[], Document] = field(compare=False)
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> JsonObject:
         return {"schema": SCHEMA, **_plain(self)}
 
     def to_json(self) -> str:
         return json.dumps(self.to_dict(), indent=2, allow_nan=False)
 
-    def to_records(self) -> list[dict[str, Any]]:
+    def to_records(self) -> list[JsonObject]:
         """The main table as flat records, ready for `pandas.DataFrame`."""
         content = _plain(self)
         table = content[self._table] if self._table else [content]
@@ -82,7 +83,7 @@ class Result:
     def to_csv(self) -> str:
         rows, buffer = self.to_records(), io.StringIO()
         columns = list(dict.fromkeys(key for row in rows for key in row))
-        lines: list[list[Any]] = [columns, *([row.get(column) for column in columns] for row in rows)]
+        lines: list[Sequence[object]] = [columns, *([row.get(column) for column in columns] for row in rows)]
         for cells in lines:
             safe = [spreadsheet_safe(printable(cell)) if isinstance(cell, str) else cell for cell in cells]
             csv.writer(buffer, lineterminator="\n").writerow(safe)

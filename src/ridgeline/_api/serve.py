@@ -118,18 +118,18 @@ def serve(
     True
     """
     arguments = dict(locals())
-    question = serving_question(arguments)
+    question = serving_question(model, on, arguments)
     jobs, models, nodes = question.jobs, question.models, question.nodes
-    if any(each.kind == "diffusion" for each in models):
-        from ridgeline._api.serve_diffusion import serve_diffusion
-
-        return serve_diffusion(arguments, question)
-    refuse_sampling(arguments, models[0])
     network_bytes_per_s = None if network is None else units.parse(network, units.BANDWIDTH, "network")
     of_prices, of_log = share_choices(jobs[0].column, prices, jobs[0].requests)
     jobs = [job.model_copy(update={"column": of_log}) for job in jobs]
     basis = choose_prices([node.accelerator.key for node in nodes], prices, chosen=of_prices)
     constants = load_constants(calibration)
+    if any(each.kind == "diffusion" for each in models):
+        from ridgeline._api.serve_diffusion import serve_diffusion
+
+        return serve_diffusion(arguments, question, basis, constants, network_bytes_per_s, full=full)
+    refuse_sampling(arguments, models[0])
     with question.naming_keys():
         sizings = [
             size_fleets(job, each, nodes, prices=basis, constants=constants, network_bytes_per_s=network_bytes_per_s)

@@ -1,10 +1,10 @@
 """The parts of `ridgeline.serve` that read a running service, and that write a deployment."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from ridgeline._base.errors import InputError
 from ridgeline._base.options import check, with_key
@@ -20,6 +20,8 @@ from ridgeline._spec.serving_job import ServingJob
 if TYPE_CHECKING:
     from ridgeline._serving.configs import ServiceConfig
     from ridgeline._serving.configs.like import RecordedLoad
+
+Names = str | Path | Sequence[str | Path]
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ class ServingQuestion:
             raise (self.config.placed(error) if self.config else error) from None
 
 
-def _model_names(model: Any) -> list[str]:
+def _model_names(model: Names | None) -> list[str]:
     if isinstance(model, str) and "," in model and not Path(model[:250]).exists():
         model = [name.strip() for name in model.split(",") if name.strip()]
     names = [str(model)] if isinstance(model, str | Path) else [str(name) for name in model or ()]
@@ -56,7 +58,7 @@ def _in_base_units(given: Mapping[str, object]) -> dict[str, object]:
     return {name: getattr(with_key(blank, name, value), name) for name, value in given.items()}
 
 
-def _of_config(flags: DeployFlags, given: dict[str, Any], like: "RecordedLoad | None") -> ServingQuestion:
+def _of_config(flags: DeployFlags, given: dict[str, object], like: "RecordedLoad | None") -> ServingQuestion:
     from ridgeline._serving.configs import read_config
 
     typed = {name: value for name, value in given.items() if name != "on"}
@@ -77,10 +79,12 @@ def _of_config(flags: DeployFlags, given: dict[str, Any], like: "RecordedLoad | 
     return ServingQuestion([job], [config.named.model], nodes, flags, config, like, tuple(recorded))
 
 
-def _of_recording(flags: DeployFlags, given: dict[str, Any], names: list[str], like: "RecordedLoad") -> ServingQuestion:
+def _of_recording(
+    flags: DeployFlags, given: dict[str, object], names: list[str], nodes: list[Node], like: "RecordedLoad"
+) -> ServingQuestion:
     from ridgeline._serving.configs.naming import recorded_model
 
-    nodes, recorded = find_nodes(given.pop("on", shared.DEFAULT_ACCELERATOR)), like.values(given)
+    recorded = like.values(given)
     if like.engine and "engine" not in given:
         recorded["engine"] = like.engine
     models = [load_model(name) for name in names] or [recorded_model(like.model, like.file)]
@@ -88,23 +92,22 @@ def _of_recording(flags: DeployFlags, given: dict[str, Any], names: list[str], l
     return ServingQuestion(jobs, models, nodes, flags, like=like, from_like=(*recorded, *([] if names else ["model"])))
 
 
-def serving_question(arguments: Mapping[str, Any]) -> ServingQuestion:
+def serving_question(model: Names | None, on: Names | None, arguments: Mapping[str, object]) -> ServingQuestion:
     """From the arguments of `serve`. A flag overrides a config, and both override a recording."""
     flags = check(DeployFlags, {name: arguments[name] for name in DeployFlags.options})
     if flags.write:
         check_folder(flags.write, "write")
         if arguments["engine_version"]:
             raise InputError("cannot go with write, whose files are for the newest release.", "engine_version")
-    names, on = _model_names(arguments["model"]), arguments["on"]
+    names, hardware = _model_names(model), shared.DEFAULT_ACCELERATOR if on is None else on
     given = {name: value for name, value in arguments.items() if name in ServingJob.options and name != "model"}
     if not flags.config and not flags.like:
         if not names:
             raise InputError("is required, unless a config or a recording names it.", "model")
         jobs = [check(ServingJob, given | {"model": name}) for name in names]
         models = [load_model(job.model) for job in jobs]
-        return ServingQuestion(jobs, models, find_nodes(shared.DEFAULT_ACCELERATOR if on is None else on), flags)
+        return ServingQuestion(jobs, models, find_nodes(hardware), flags)
     given = {name: value for name, value in given.items() if value not in (None, (), [])}
-    given |= {} if on is None else {"on": on}
     like = None
     if flags.like:
         from ridgeline._serving.configs.like import recorded_load
@@ -113,7 +116,8 @@ def serving_question(arguments: Mapping[str, Any]) -> ServingQuestion:
             raise InputError("cannot go with a request log, which has its own lengths and times.", "like")
         like = recorded_load(flags.like)
     if like and not flags.config:
-        return _of_recording(flags, given, names, like)
+        return _of_recording(flags, given, names, find_nodes(hardware), like)
     if len(names) > 1:
         raise InputError("names several, and a config describes one fleet. Name one, or none.", "model")
+    given |= {} if on is None else {"on": on}
     return _of_config(flags, given | dict(zip(["model"], names, strict=False)), like)

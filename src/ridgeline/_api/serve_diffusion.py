@@ -3,22 +3,22 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 from ridgeline._api.assumed import assumed_values
 from ridgeline._api.serve_config import ServingQuestion
 from ridgeline._api.serve_result import ModelSize, ServeResult, SizedLoad
-from ridgeline._base import units
 from ridgeline._base.errors import InputError, Problem
 from ridgeline._base.options import check
-from ridgeline._cost.calibration import calibration_notes, load_constants
+from ridgeline._cost.calibration import calibration_notes
+from ridgeline._cost.constants import Constants
 from ridgeline._diffusion.answer import SamplingChange, diffusion_answer
 from ridgeline._diffusion.fleet import DiffusionFleet
-from ridgeline._report.diffusion import diffusion_alerts, diffusion_assumptions, diffusion_document, xdit_flags
+from ridgeline._diffusion.xdit import xdit_flags
+from ridgeline._report.diffusion import diffusion_alerts, diffusion_assumptions, diffusion_document
 from ridgeline._report.tables import columns_sentence
 from ridgeline._spec.diffusion_job import DiffusionJob
 from ridgeline._spec.model import Model
-from ridgeline._spec.prices import choose_prices, share_choices
+from ridgeline._spec.prices import Prices
 
 _OF_THE_COMMAND = ("on", "network", "prices", "column", "calibration", "full")
 
@@ -40,7 +40,7 @@ class DiffusionResult(ServeResult):
     xdit_flags: list[str] | None  # of one replica of the first option
 
 
-def _job(arguments: Mapping[str, Any], models: Sequence[Model]) -> DiffusionJob:
+def _job(arguments: Mapping[str, object], models: Sequence[Model]) -> DiffusionJob:
     if len(models) > 1:
         raise InputError("names several, and a diffusion model is sized alone. Name one.", "model")
     given = {name: value for name, value in arguments.items() if value not in (None, (), [])}
@@ -51,14 +51,17 @@ def _job(arguments: Mapping[str, Any], models: Sequence[Model]) -> DiffusionJob:
     return check(DiffusionJob, own | {"model": models[0].name})
 
 
-def serve_diffusion(arguments: Mapping[str, Any], question: ServingQuestion) -> DiffusionResult:
+def serve_diffusion(
+    arguments: Mapping[str, object],
+    question: ServingQuestion,
+    basis: Prices,
+    constants: Constants,
+    network_bytes_per_s: float | None,
+    *,
+    full: bool,
+) -> DiffusionResult:
     """From the arguments of `serve`."""
-    job, model = _job(arguments, question.models), question.models[0]
-    nodes, network = question.nodes, arguments["network"]
-    network_bytes_per_s = None if network is None else units.parse(network, units.BANDWIDTH, "network")
-    chosen, _ = share_choices(question.jobs[0].column, arguments["prices"], None)
-    basis = choose_prices([node.accelerator.key for node in nodes], arguments["prices"], chosen=chosen)
-    constants = load_constants(arguments["calibration"])
+    job, model, nodes = _job(arguments, question.models), question.models[0], question.nodes
     answer = diffusion_answer(job, model, nodes, basis, constants, network_bytes_per_s)
     best, notes = next(iter(answer.options), None), calibration_notes(constants)
     assumptions = [*diffusion_assumptions(answer), *(str(each) for node in nodes for each in node.assumptions)]
@@ -82,19 +85,5 @@ def serve_diffusion(arguments: Mapping[str, Any], question: ServingQuestion) -> 
         models=[ModelSize(model.name, model.parameters)],
         prices=answer.prices,
         price_turn=answer.turn,
-        what_if=[],
-        day=[],
-        frontier=[],
-        nearest_miss=None,
-        size_range=None,
-        day_mean_replicas=None,
-        best_backed=None,
-        token_costs=None,
-        api=None,
-        request_log=None,
-        config=None,
-        like=None,
-        autoscaling=None,
-        written=None,
-        _describe=partial(diffusion_document, answer, alerts, assumptions, full=arguments["full"]),
+        _describe=partial(diffusion_document, answer, alerts, assumptions, full=full),
     )

@@ -59,26 +59,26 @@ class ServeResult(Result):
     price_basis: str
     options: list[FleetOption]
     unfit: list[Unfit]
-    what_if: list[Scenario]
-    day: list[Hour]
-    frontier: list[FrontierPoint]
+    what_if: list[Scenario] = field(default_factory=list)
+    day: list[Hour] = field(default_factory=list)
+    frontier: list[FrontierPoint] = field(default_factory=list)
     assumptions: list[str]
     assumed: list[AssumedValue]  # those about the job, its hardware and its prices, with their figures
     load: SizedLoad
     tables: "list[TableReading]"  # of a price file
     models: list[ModelSize]
-    nearest_miss: NearestMiss | None  # if a target is out of reach on all the hardware
-    size_range: SizeRange | None  # where the replicas were searched
-    day_mean_replicas: float | None  # of a fleet that follows `day`
+    nearest_miss: NearestMiss | None = None  # if a target is out of reach on all the hardware
+    size_range: SizeRange | None = None  # where the replicas were searched
+    day_mean_replicas: float | None = None  # of a fleet that follows `day`
     advice: list[Advice]
     alerts: list[str]  # what could change the decision
-    best_backed: FleetOption | None  # the cheapest that measured runs back, if they do not back the first option
+    best_backed: FleetOption | None = None  # the cheapest that measured runs back, if they do not back the first option
     prices: list[PriceUsed]
     price_turn: PriceTurn | None  # if the ranking would turn within the market's spread
-    token_costs: TokenCosts | None
-    api: ApiComparison | None
-    request_log: "LogSummary | None"
-    config: ServiceConfigRead | None
-    like: "RecordedLoad | None"
-    autoscaling: "Autoscaling | None"  # with `write` or `daily_peak`
-    written: WrittenDeployment | None
+    token_costs: TokenCosts | None = None
+    api: ApiComparison | None = None
+    request_log: "LogSummary | None" = None
+    config: ServiceConfigRead | None = None
+    like: "RecordedLoad | None" = None
+    autoscaling: "Autoscaling | None" = None  # with `write` or `daily_peak`
+    written: WrittenDeployment | None = None

@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from ridgeline._api.assumed import AssumedValue
 from ridgeline._api.result import Result, records
 from ridgeline._api.train_config import ConfigRead
+from ridgeline._base.files import JsonObject
 from ridgeline._base.rerun import Settings
 from ridgeline._spec.config_facts import ConfigKey
 from ridgeline._spec.layout import LayoutAxes
@@ -118,7 +119,7 @@ class TrainResult(Result, TrainingOption):
     tables: "list[TableReading]"  # of a price file
     alerts: list[str]  # those of `warnings` that could change the decision
 
-    def to_records(self) -> list[dict[str, Any]]:
+    def to_records(self) -> list[JsonObject]:
         """One row, or one for each kind of hardware if there are several."""
         return records(self.options) if len(self.options) > 1 else super().to_records()
 

@@ -10,12 +10,14 @@ from dataclasses import dataclass, replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from ridgeline._api.result import Result
 from ridgeline._base.errors import InputError
+from ridgeline._base.files import JsonObject
 from ridgeline._base.options import check
 from ridgeline._base.outputs import DIAGNOSIS, check_writable
+from ridgeline._base.quantity import Quantity
 from ridgeline._report.render.document import Code, Document, Section
 from ridgeline._spec.watch import WatchFlags
 
@@ -34,7 +36,7 @@ class WatchResult(Result):
     exit_status: int | None  # the job's; below zero, the signal that ended it. None for a service
     diagnosis: "DiagnoseResult | None"  # None if nothing could be read, or if another node's watcher gives it
 
-    def to_records(self) -> list[dict[str, Any]]:
+    def to_records(self) -> list[JsonObject]:
         return self.diagnosis.to_records() if self.diagnosis else []
 
 
@@ -113,7 +115,7 @@ def _watch_job(question: WatchFlags, folder: Path) -> WatchResult:
         return _result(folder, status, None, [f"No verdict: {str(error) or type(error).__name__}"])
 
 
-def _watch_services(question: WatchFlags, folder: Path, **targets: Any) -> WatchResult:
+def _watch_services(question: WatchFlags, folder: Path) -> WatchResult:
     from ridgeline._api.diagnose import diagnose
     from ridgeline._evidence.services.record import record_services
     from ridgeline._report.diagnose.services import status_line
@@ -140,7 +142,9 @@ def _watch_services(question: WatchFlags, folder: Path, **targets: Any) -> Watch
             if not existed:
                 folder.rmdir()
         raise
-    return _result(folder, None, diagnose(folder, report=question.report, **targets), warnings)
+    ttft, tpot = (target_s and Quantity(target_s, "s").setting() for target_s in (question.ttft, question.tpot))
+    diagnosis = diagnose(folder, report=question.report, ttft=ttft, tpot=tpot, percentile=question.percentile)
+    return _result(folder, None, diagnosis, warnings)
 
 
 def watch(
@@ -168,5 +172,5 @@ def watch(
     if question.report is not None and question.report.parent != folder:
         check_writable(question.report, DIAGNOSIS, "report")
     if question.of_services:
-        return _watch_services(question, folder, ttft=ttft, tpot=tpot, percentile=percentile)
+        return _watch_services(question, folder)
     return _watch_job(question, folder)

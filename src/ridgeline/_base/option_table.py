@@ -3,39 +3,14 @@
 Help starts from here, so this module and the tables import neither pydantic nor numpy.
 """
 
-import math
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple, Self, get_args, get_type_hints
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, ClassVar, Self, get_args, get_type_hints
 
-from ridgeline._base import show, units
+from ridgeline._base import units
 from ridgeline._base.errors import InputError, Problem, choose
-
-
-def _unchanged(value: object) -> object:
-    return value
-
-
-class ValueType(NamedTuple):
-    """What an option takes. The result of `parse` is then checked against the option's annotation."""
-
-    metavar: str
-    parse: Callable[[object], object] = _unchanged  # from what people type, to base units or a known spelling
-    unit: units.Kind | None = None
-    choices: tuple[str, ...] = ()
-    limits: tuple[float, float] | None = None
-    suffixes: tuple[str, ...] = ()  # that mark a name as a path
-    many: bool = False  # a flag may be repeated
-
-    def within(self, low: float, high: float) -> "ValueType":
-        return self._replace(limits=(low, high))
-
-    def read(self, value: object) -> object:
-        parsed = self.parse(value)
-        low, high = self.limits or (-math.inf, math.inf)
-        if isinstance(parsed, int | float) and not low <= parsed <= high:
-            raise InputError(f"{parsed:,.13g} is not between {low:,.13g} and {high:,.13g}, its limits.")
-        return parsed
+from ridgeline._base.option import Option as Option
+from ridgeline._base.option import ValueType as ValueType
 
 
 def quantity(metavar: str, unit: units.Kind, *, allow_zero: bool = False) -> ValueType:
@@ -92,27 +67,6 @@ TIME = quantity("TIME", units.TIME)
 TIME_OR_ZERO = quantity("TIME", units.TIME, allow_zero=True)
 POWER = quantity("POWER", units.POWER)
 DOLLARS = quantity("USD", units.MONEY, allow_zero=True)
-
-
-class Option(NamedTuple):
-    takes: ValueType
-    help: str
-    default: object  # in base units
-    default_text: str  # as people type it; or, where the default is None, what is done then
-    example: object  # as a file holds it. `init` suggests the keys that have one
-    required: bool
-    positional: bool
-
-    @property
-    def description(self) -> str:
-        sentences = [self.help]
-        if self.takes.choices:
-            sentences.append(f"Takes {show.listing(self.takes.choices, 'or')}.")
-        if self.default_text:
-            sentences.append(f"Default: {self.default_text}.")
-        if self.required and not self.positional:
-            sentences.append("Required.")
-        return " ".join(sentences)
 
 
 def option(

@@ -18,6 +18,7 @@ from pydantic import (
 from pydantic_core import ErrorDetails
 
 from ridgeline._base.errors import InputError, Problem, suggest
+from ridgeline._base.option import Option
 from ridgeline._base.units import parse_whole
 
 
@@ -44,7 +45,7 @@ class Options(BaseModel):
 class Declared(Protocol):
     """An `OptionTable`, which calls on this module and so cannot be imported by it."""
 
-    options: ClassVar[dict[str, Any]]
+    options: ClassVar[dict[str, Option]]
 
     @classmethod
     def of(cls, values: Mapping[str, object]) -> Self: ...
@@ -57,12 +58,12 @@ _Checked = TypeVar("_Checked", bound=BaseModel | Declared)
 
 
 def _model(table: type[Declared], *names: str) -> type[Options]:
-    types, fields = get_type_hints(table), dict[str, Any]()
+    types, fields = get_type_hints(table), dict[str, object]()
     for name in names:
         entry = table.options[name]
         default = Field() if entry.required else Field(default_factory=partial(getattr, entry, "default"))
         fields[name] = Annotated[types[name], BeforeValidator(entry.takes.read)], default
-    return create_model(table.__name__, __base__=Options, **fields)
+    return create_model(table.__name__, __base__=Options, **fields)  # type: ignore[call-overload]
 
 
 model_of: Callable[..., type[Options]] = cache(_model)

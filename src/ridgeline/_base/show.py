@@ -1,7 +1,7 @@
 """Quantities as people read them: three figures and a unit. A missing figure is "unknown", never 0."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from ridgeline._base.units import DAY_S, GIB, HOUR_S, KIB, KWH_J, MIB, MINUTE_S, YEAR_S
 
@@ -129,3 +129,9 @@ def term(value_s: float) -> str:
 def opening(clause: str) -> str:
     """As it starts a sentence. Unlike `str.capitalize`, it leaves names and units as they are."""
     return clause[:1].upper() + clause[1:]
+
+
+def span(ends: Sequence[float], shown: Callable[[float], str]) -> str:
+    """From low to high, with a unit that both have said once."""
+    low, high = map(shown, ends)
+    return f"{low.removesuffix(' ' + high.rpartition(' ')[2])} to {high}"

@@ -6,11 +6,13 @@ import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, redirect_stdout, suppress
+from importlib.util import find_spec
 
 import typer
 
 import ridgeline
-from ridgeline._base.errors import InputError
+from ridgeline._base.errors import InputError, missing_extra
+from ridgeline._spec.ui import UiFlags
 
 _CLOSED_PIPE_STATUS = 141  # as a shell reports SIGPIPE
 _OWN_PROGRESS = ("diagnose", "measure")  # they start processes and time things, which a drawing thread would disturb
@@ -82,6 +84,22 @@ def _measuring() -> Iterator[None]:
             signal.signal(number, signal.SIG_DFL)
 
 
+def _refuse_empty(name: str, *values: object) -> None:
+    if any(isinstance(value, str) and not value.strip() for value in values):
+        raise InputError("is empty. Give it a value.", name)
+
+
+def run_ui(context: typer.Context) -> None:
+    """It runs until it is stopped, and prints no result."""
+    with _refusing_bad_input(context):
+        flags = UiFlags(**context.params)
+        if not (find_spec("fastapi") and find_spec("uvicorn")):
+            raise missing_extra("ui", "The page")
+        from ridgeline._ui.server import run_server
+
+        run_server(flags)
+
+
 def answer(context: typer.Context) -> None:
     with _measuring() if context.command.name == "measure" else nullcontext():
         _answer(context)
@@ -99,9 +117,7 @@ def _answer(context: typer.Context) -> None:
         if as_json and as_csv:
             raise InputError("cannot go with --json. Choose one.", "csv")
         for name, value in arguments.items():
-            texts = value if isinstance(value, list | tuple) else [value]
-            if any(isinstance(text, str) and not text.strip() for text in texts):
-                raise InputError("is empty. Give it a value.", name)
+            _refuse_empty(name, *(value if isinstance(value, list | tuple) else [value]))
         with nullcontext() if context.command.name in _OWN_PROGRESS else progress("Working"):
             result = function(**arguments)
     with _delivering():
@@ -125,8 +141,7 @@ def answer_watch(context: typer.Context) -> None:
     as_json = arguments.pop("json", False)
     with _refusing_bad_input(context):
         for name, value in arguments.items():
-            if isinstance(value, str) and not value.strip():
-                raise InputError("is empty. Give it a value.", name)
+            _refuse_empty(name, value)  # a word of the job's own command may be empty
         result = getattr(ridgeline, str(context.command.name))(**arguments)
     status = result.exit_status
     with _delivering() if status is None else suppress(OSError, KeyboardInterrupt):

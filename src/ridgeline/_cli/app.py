@@ -11,9 +11,7 @@ import typer
 
 from ridgeline._base.version import __version__
 from ridgeline._cli.answer import output_failed
-from ridgeline._cli.flags import HELP_FLAGS, add_command
-from ridgeline._cli.ui import add_ui
-from ridgeline._spec.commands import COMMANDS
+from ridgeline._cli.flags import HELP_FLAGS, TABLES, add_command
 
 _FULL_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 200_000  # imports make many objects and no garbage
@@ -52,12 +50,11 @@ def whole_program(*, flags: bool = True) -> typer.Typer:
     """Without `flags` it can only list its commands, which is quicker."""
     program = _program(whole=True)
     program.callback()(ridgeline)
-    for name, table in COMMANDS.items():
+    for name, table in TABLES.items():
         if flags:
             add_command(program, name)
         else:
             program.command(name, help=table.__doc__)(lambda: None)
-    add_ui(program)
     return program
 
 
@@ -81,7 +78,7 @@ def main() -> None:
     gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
     bytes(_KEPT_BLOCK_BYTES)
     try:
-        if name in COMMANDS:  # building the others, and parsing the program's own flags, would double the time to help
+        if name in TABLES:  # building the others, and parsing the program's own flags, would double the time to help
             alone = _program(whole=False)
             add_command(alone, name)
             alone(sys.argv[2:], prog_name=f"ridgeline {name}")

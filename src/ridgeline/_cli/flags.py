@@ -7,12 +7,14 @@ from typing import Any, TypedDict
 import typer
 from typer.core import TyperCommand
 
-from ridgeline._base.option_table import SWITCH, Option, ValueType, option
+from ridgeline._base.option_table import SWITCH, Option, OptionTable, ValueType, option
 from ridgeline._base.shell import flag_of
-from ridgeline._cli.answer import answer, answer_watch
+from ridgeline._cli.answer import answer, answer_watch, run_ui
 from ridgeline._spec.commands import COMMANDS
 from ridgeline._spec.shared_options import HARDWARE, MODEL
+from ridgeline._spec.ui import UiFlags
 
+TABLES: dict[str, type[OptionTable]] = {**COMMANDS, "ui": UiFlags}
 HELP_FLAGS = {"help_option_names": ["-h", "--help"]}
 _FORMATS = {
     "json": option(SWITCH, "Print one JSON object.", False),
@@ -31,7 +33,7 @@ class _TextCommand(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         parsed, rest, _ = self.make_parser(ctx).parse_args(list(args))
         typed = {name: value for name, value in parsed.items() if isinstance(value, str | bool | list | tuple)}
-        flags: dict[str, Any] = {str(each.name): each for each in self.params}
+        flags = {str(each.name): each for each in self.params}
         lacks = any(each.required and not typed.get(name) for name, each in flags.items())
         if rest or lacks or ctx.resilient_parsing or not typed.keys() <= flags.keys():
             return super().parse_args(ctx, args)
@@ -70,12 +72,11 @@ def _parameter(name: str, entry: Option) -> Parameter:
 
 def add_command(program: typer.Typer, name: str) -> None:
     def command(invocation: typer.Context, **_: object) -> None:
-        (answer_watch if name == "watch" else answer)(invocation)
+        {"watch": answer_watch, "ui": run_ui}.get(name, answer)(invocation)
 
-    table = COMMANDS[name]
-    options = table.options | _FORMATS
-    if name in ("init", "watch"):  # they have no table to print
-        del options["csv"]
+    table = TABLES[name]
+    formats = {"ui": (), "init": ("json",), "watch": ("json",)}.get(name, _FORMATS)  # they have no table to print
+    options = table.options | {each: _FORMATS[each] for each in formats}
     parameters = [Parameter("invocation", Parameter.KEYWORD_ONLY, annotation=typer.Context)]
     parameters += [_parameter(*entry) for entry in options.items()]
     command.__signature__ = Signature(parameters)  # type: ignore[attr-defined]

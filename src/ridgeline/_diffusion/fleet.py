@@ -4,6 +4,7 @@ import math
 from bisect import bisect_left
 from dataclasses import dataclass, field, replace
 from functools import cache
+from typing import Literal
 
 import numpy as np
 
@@ -72,6 +73,7 @@ class DiffusionFleet:
     memory_bytes: dict[str, float]
     peak_memory_bytes: float
     memory_capacity_bytes: float
+    shortfall: Literal["out-of-reach", "overloaded", "no-margin", "missed-target"] | None = None
     pipeline: Pipeline = field(repr=False, compare=False)
 
 
@@ -214,7 +216,7 @@ class FleetSizer:
         shares = {name: float(seconds / typical.seconds) for name, seconds in typical.breakdown_s.items()}
         spread, usd = self._spread, None if usd_each is None else usd_each * count
         p50, p95, p99 = map(float, np.percentile(served.latency_s, (50, 95, 99)))
-        return DiffusionFleet(
+        fleet = DiffusionFleet(
             model=self.sampling.model.name,
             accelerator=part.key,
             accelerators=count,
@@ -254,6 +256,12 @@ class FleetSizer:
             memory_capacity_bytes=part.memory_bytes,
             pipeline=pipeline,
         )
+        if fleet.meets_targets:
+            return fleet
+        if fleet.out_of_reach or fleet.overloaded:
+            return replace(fleet, shortfall="out-of-reach" if fleet.out_of_reach else "overloaded")
+        in_time = fleet.latency_s.at_percentile <= (job.deadline or math.inf)
+        return replace(fleet, shortfall="no-margin" if in_time else "missed-target")
 
     def why_unfit(self, accelerators: int | None = None) -> str:
         nearest = self.choices.smallest(accelerators)

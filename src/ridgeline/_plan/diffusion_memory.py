@@ -3,15 +3,22 @@
 from dataclasses import dataclass, replace
 from typing import cast
 
+from ridgeline._cost.constants import Constants
 from ridgeline._diffusion.batch import Batch, Sampling, Split
 from ridgeline._diffusion.pipelines import passes_of
-from ridgeline._plan.model_memory import Holder, Needs
+from ridgeline._plan.model_memory import Holder, Needs, PipelineOutline, model_needs
 from ridgeline._spec.catalog import build_cluster
+from ridgeline._spec.commands import MemoryFlags
 from ridgeline._spec.diffusion_model import DiffusionModel
 from ridgeline._spec.hardware import Node
+from ridgeline._spec.models.diffusion import at_size
 from ridgeline._spec.precision import PRECISIONS
 
 _MOST_RANKS = 32
+_AS_A_PIPELINE = (
+    "Only the transformer is trained. To run, several accelerators divide its weights and the tokens, and each"
+    " has the text encoders, in bf16, and the VAE. No measured run backs a pipeline's memory."
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,5 +54,15 @@ class DiffusionNeeds(Needs):
         return {flag: count for flag, count in counts.items() if count and (now is None or count < now)}
 
 
-def diffusion_needs(needs: Needs, guidance: float | None, offload: str) -> DiffusionNeeds:
-    return DiffusionNeeds(**vars(needs), passes=passes_of(cast(DiffusionModel, needs.model), guidance), offload=offload)
+def diffusion_needs(model: DiffusionModel, asked: MemoryFlags, node: Node, constants: Constants) -> DiffusionNeeds:
+    model = cast(DiffusionModel, at_size(model, asked.size, asked.frames, asked.text_tokens))
+    canvas, passes = model.canvas, passes_of(model, asked.guidance)
+    encoders = sum(encoder.parameters for encoder in model.encoders)
+    needs = replace(
+        model_needs(model, asked, node, constants),
+        pipeline=PipelineOutline(canvas, model.latent_tokens, encoders, passes, asked.offload, model.transformers),
+        shape={"size": f"{canvas.width}x{canvas.height}", "frames": canvas.frames if model.makes_video else None},
+        usual_rate="10/h" if model.makes_video else "1",
+        running=_AS_A_PIPELINE,
+    )
+    return DiffusionNeeds(**vars(needs), passes=passes, offload=asked.offload)

@@ -15,6 +15,7 @@ from ridgeline._plan.basis import Basis
 from ridgeline._plan.placement import goal_of, placements, start_s
 from ridgeline._plan.roofline import Roofline
 from ridgeline._plan.stage import STAGES, Stage, StageName
+from ridgeline._plan.sweep import LoadSweep
 from ridgeline._plan.trial import Trial
 from ridgeline._site.facility import Facility
 from ridgeline._site.money import Money
@@ -119,6 +120,10 @@ class Job(ABC):
     def scaling(self) -> list[tuple[int, float]]:
         """Units a second on other numbers of accelerators."""
         return []
+
+    def load_sweep(self) -> LoadSweep | None:
+        """Of a service that has a fleet."""
+        return None
 
     def at_range_ends(self) -> tuple[Assumption, Run, Run] | None:
         """Its own predicted speed, and the chain again at the fast and the slow end of that figure's range."""

@@ -1,10 +1,11 @@
 """What one model needs of memory, to run and to train, and how many of an accelerator hold it."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 from ridgeline._base import limits
+from ridgeline._base.rerun import Settings
 from ridgeline._cost.constants import Constants
 from ridgeline._cost.footprint import CacheParts, WeightParts, cache_parts, weight_parts
 from ridgeline._cost.graph import forward
@@ -21,10 +22,12 @@ from ridgeline._serving.engine.capacity import (
 from ridgeline._serving.engine.profiles import default_batching, engine_of, find_engine, served_precision
 from ridgeline._serving.engine.replica import Replica
 from ridgeline._spec.catalog import build_cluster
+from ridgeline._spec.commands import MemoryFlags
+from ridgeline._spec.diffusion_model import Canvas
 from ridgeline._spec.hardware import Accelerator, Node
 from ridgeline._spec.layout import Layout
 from ridgeline._spec.model import Attention, Model, Recurrent, Tower
-from ridgeline._spec.precision import PRECISIONS, Precision
+from ridgeline._spec.precision import PRECISIONS, Precision, find_precision
 from ridgeline._spec.training_job import TrainingJob
 from ridgeline._training.activations import saved_bytes
 from ridgeline._training.memory import peak_memory
@@ -34,6 +37,10 @@ from ridgeline._training.states import gradient_bytes, optimizer_bytes, weight_b
 
 _COMPARED = ("fp32", "bf16", "fp8", "int8", "fp4", "mxfp4", "int4", "nf4")
 _MOST_TENSOR_RANKS = 8
+_UNDER_AN_ENGINE = (
+    "It runs under the usual engine for the hardware, with its default batch limits and share of memory. That adds"
+    " padding to mxfp4 experts, and a prompt's chunks to a cache with windows."
+)
 
 
 @dataclass(frozen=True)
@@ -54,6 +61,18 @@ class Holder:
     computes_in: str
 
 
+@dataclass(frozen=True)
+class PipelineOutline:
+    """What a diffusion model makes, and what stands around its transformer."""
+
+    canvas: Canvas
+    latent_tokens: int
+    text_encoder_parameters: int
+    passes: int
+    offload: str
+    transformers: int
+
+
 @dataclass(frozen=True, kw_only=True)
 class Needs:
     """A figure is None where it depends on a shape, and only a count of parameters is known."""
@@ -67,6 +86,10 @@ class Needs:
     kv_bytes_per_value: float
     training: Setup
     constants: Constants
+    pipeline: PipelineOutline | None = None
+    shape: Settings = field(default_factory=dict)  # the flags that other commands need for the same size
+    usual_rate: str = "10"  # of a service
+    running: str = _UNDER_AN_ENGINE  # what is assumed of how it runs
 
     @property
     def caches(self) -> bool:
@@ -180,14 +203,14 @@ def shapeless(name: str, parameters: int) -> Model:
     return Model(name=name, architecture="", kind="decoder", body=body)
 
 
-def bare_precision(bits: float) -> Precision:
+def _bare_precision(bits: float) -> Precision:
     """A width with no format: every parameter takes that many bits, scales included."""
     arithmetic = {32.0: "fp32", 8.0: "fp8", 4.0: "fp4"}.get(bits, "bf16")
     return Precision(f"{bits:g} bits", bits, arithmetic)
 
 
 def _is_bare(precision: Precision) -> bool:
-    return precision == bare_precision(precision.bits)
+    return precision == _bare_precision(precision.bits)
 
 
 def _arithmetic(accelerator: Accelerator, precision: Precision) -> tuple[str, bool]:
@@ -203,19 +226,12 @@ def _usable_bytes(replica: Replica) -> float:
     return engine_of(replica).memory_utilization * replica.node.accelerator.memory_bytes
 
 
-def model_needs(
-    model: Model,
-    precision: Precision,
-    node: Node,
-    constants: Constants,
-    *,
-    context_tokens: int | None,
-    sequences: int,
-    kv_bytes_per_value: float,
-) -> Needs:
+def model_needs(model: Model, asked: MemoryFlags, node: Node, constants: Constants) -> Needs:
+    stored = find_precision(asked.precision) if asked.precision else model.precision
+    precision = _bare_precision(asked.bits) if asked.bits else stored
     shaped = bool(model.body.blocks)
     # Mixed-precision Adam as it is usually counted, with gradients that are held throughout.
-    job = TrainingJob(model=model.name, seq_len=context_tokens, global_batch=1, stack="deepspeed")
+    job = TrainingJob(model=model.name, seq_len=asked.context, global_batch=1, stack="deepspeed")
     training = settle(job, model, build_cluster(node, 1))
     itemized = shaped and not _is_bare(precision)
     return Needs(
@@ -224,8 +240,8 @@ def model_needs(
         precision=precision,
         weights=weight_parts(model if itemized else model.parameters, precision),
         context_tokens=int(training.seq_len) if shaped and not model.counts_samples else None,
-        sequences=sequences,
-        kv_bytes_per_value=kv_bytes_per_value,
+        sequences=asked.sequences,
+        kv_bytes_per_value=PRECISIONS[asked.kv_precision].bits / 8,
         training=training,
         constants=constants,
     )

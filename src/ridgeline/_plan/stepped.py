@@ -74,7 +74,8 @@ def _held_bytes(pace: Pace, fed: InputPath, recovery: Recovery, defaults: Defaul
     host = fed.host
     workers = min(host.cores, max(host.in_use, math.ceil(fed.feed.cores_needed)))
     batches_bytes = loader.loader_memory_bytes(workers, pace.loader_batch * host.decoded_bytes, defaults.constants)
-    held_bytes = pace.host_bytes + batches_bytes + recovery.asynchronous * recovery.size_bytes / pace.cluster.nodes
+    checkpoint_bytes = recovery.size_bytes / pace.cluster.nodes if recovery.asynchronous else 0.0
+    held_bytes = pace.host_bytes + batches_bytes + checkpoint_bytes
     if not pace.stages["memory"].exceeded and held_bytes > (host.memory_bytes or math.inf):
         needs, has = show.size(held_bytes), show.size(host.memory_bytes)
         defaults.warnings.append(f"Each host would hold {needs}, and has {has}. Use fewer loader workers.")

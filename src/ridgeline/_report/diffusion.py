@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Sequence
 
 from ridgeline._base import show
-from ridgeline._base.shell import own_flags, spelled
+from ridgeline._base.shell import own_flags
 from ridgeline._base.units import HOUR_S, MINUTE_S
 from ridgeline._diffusion.answer import DiffusionAnswer, SamplingChange
 from ridgeline._diffusion.batch import Sampling, Split
 from ridgeline._diffusion.fleet import DiffusionFleet
-from ridgeline._diffusion.splits import is_even
+from ridgeline._diffusion.xdit import xdit_flags, xdit_lacks
 from ridgeline._report.canvas import canvas_text
 from ridgeline._report.prices import basis_phrase, price_sentence, turn_sentence
 from ridgeline._report.render.document import Bullets, Code, Document, Facts, Paragraph, Section, Table
@@ -52,12 +52,12 @@ def work_text(sampling: Sampling) -> str:
 def miss_text(fleet: DiffusionFleet, job: DiffusionJob, sampling: Sampling) -> str:
     """A clause."""
     deadline = show.duration(job.deadline)
-    if fleet.out_of_reach:
+    if fleet.shortfall == "out-of-reach":
         alone, replica = show.duration(fleet.request_s), f"{fleet.layout.accelerators} x {fleet.accelerator}"
         return f"{one(sampling)} alone takes {alone} on {replica}, over the deadline of {deadline}"
-    if fleet.overloaded:
+    if fleet.shortfall == "overloaded":
         return f"it is overloaded above {rate_text(fleet.capacity_requests_per_s, sampling)}"
-    if fleet.latency_s.at_percentile <= (job.deadline or fleet.latency_s.at_percentile):
+    if fleet.shortfall == "no-margin":
         return f"it would run at more than {show.percent(job.max_utilization)} of its capacity"
     taken = "the job takes" if job.offline else f"at p{job.percentile:g} {one(sampling)} takes"
     return f"{taken} {show.duration(fleet.latency_s.at_percentile)}, over the deadline of {deadline}"
@@ -97,40 +97,8 @@ def fleet_alerts(fleet: DiffusionFleet, job: DiffusionJob) -> Iterator[str]:
         yield f"Over the 80% range of its speed, it takes {fast:,} to {slow:,} accelerators."
 
 
-def _xdit_lacks(split: Split, sampling: Sampling) -> str | None:
-    if split.cfg_parallel > 1 and not sampling.model.xdit_splits_guidance:
-        return "run this model's guided passes side by side. For a fleet that it can start, set cfg_parallel to 1"
-    if not is_even(sampling, split):
-        return f"split this size among {split.sequence_ranks} ranks, which must divide {sampling.model.even_units:,}"
-    return None
-
-
-def xdit_flags(fleet: DiffusionFleet, sampling: Sampling) -> list[str] | None:
-    """None for a replica that xDiT cannot start."""
-    software = fleet.pipeline.batches[0].cluster.accelerator.software
-    if software not in ("cuda", "rocm") or _xdit_lacks(fleet.layout, sampling):
-        return None
-    split, canvas = fleet.layout, sampling.model.canvas
-    flags: dict[str, str | int] = {
-        "--ulysses_degree": split.ulysses,
-        "--ring_degree": split.ring,
-        "--use_cfg_parallel": split.cfg_parallel > 1,
-        "--fully_shard_degree": split.weight_shards > 1 and split.weight_shards,
-        "--use_torch_compile": sampling.compiled,
-        "--use_fp8_gemms": sampling.precision.name == "fp8",
-        "--enable_model_cpu_offload": sampling.offload == "model",
-        "--enable_group_cpu_offload": sampling.offload == "layers",
-        "--width": canvas.width,
-        "--height": canvas.height,
-        "--num_frames": sampling.model.makes_video and canvas.frames,
-        "--num_inference_steps": sampling.steps,
-        "--guidance_scale": f"{sampling.guidance:g}",
-    }
-    return spelled(flags)
-
-
 def xdit_section(fleet: DiffusionFleet, sampling: Sampling) -> Section | None:
-    if lacks := _xdit_lacks(fleet.layout, sampling):
+    if lacks := xdit_lacks(fleet.layout, sampling):
         return Section("The settings", [Paragraph(f"xDiT 0.7 cannot {lacks}.")], "in-full")
     if (flags := xdit_flags(fleet, sampling)) is None:
         return None

@@ -7,10 +7,10 @@ from itertools import groupby
 from ridgeline._base import show
 from ridgeline._base.rerun import Settings
 from ridgeline._base.units import GIB
-from ridgeline._plan.model_memory import Holder, Weights
+from ridgeline._plan.model_memory import Holder, PipelineOutline, Weights
 from ridgeline._report.canvas import canvas_text
 from ridgeline._report.render.document import Block, Bullets, Code, Document, Facts, Paragraph, Section, Table
-from ridgeline._spec.diffusion_model import Canvas, Embedders
+from ridgeline._spec.diffusion_model import Embedders
 from ridgeline._spec.model import Attention, Experts, FeedForward, Recurrent
 from ridgeline._spec.model import Block as ModelBlock
 
@@ -43,18 +43,6 @@ class ModelOutline:
     encoder_parameters: int | None
     vision_parameters: int | None
     quantizes_experts_only: bool
-
-
-@dataclass(frozen=True)
-class PipelineOutline:
-    """What a diffusion model makes, and what stands around its transformer."""
-
-    canvas: Canvas
-    latent_tokens: int
-    text_encoder_parameters: int
-    passes: int
-    offload: str
-    transformers: int
 
 
 @dataclass(frozen=True)

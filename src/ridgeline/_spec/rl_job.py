@@ -45,6 +45,7 @@ LAYOUT_PINS = (*_POOL_PINS, *TRAINER_PINS, "micro_batch_tokens", "micro_batch")
 
 class RlJob(shared.JobTable):
     foreign_keys: ClassVar[Mapping[str, str]] = TrainingJob.foreign_keys
+    has_configs: ClassVar[bool] = True
     own_table: ClassVar[str] = "lengths"
 
     algorithm: str = option(_ALGORITHM, "ppo trains a critic too, and dapo has no reference model.", "grpo")

@@ -61,6 +61,7 @@ class JobTable(OptionTable):
 
     foreign_keys: ClassVar[Mapping[str, str]]  # tables and keys that mean nothing to this job, each with its refusal
     own_table: ClassVar[str] = "requests"  # the key that names a table of the user's, if the job has it
+    has_configs: ClassVar[bool] = False  # `plan --config` fills its keys
 
     model: str = option(
         MODEL, "A catalog name, a config.json, its folder or a Hugging Face id.", required=True, positional=True

@@ -1,6 +1,6 @@
 """The questions that the page starts from, and their forms, which come from the tables of options."""
 
-from typing import Any
+from typing import TypedDict
 
 from ridgeline._base import show
 from ridgeline._base.option_table import SWITCH, Option
@@ -65,6 +65,30 @@ _QUESTIONS: tuple[tuple[str, str, str, Fields | str], ...] = (  # a start is its
 )  # fmt: skip
 
 
+class _FormField(TypedDict):
+    key: str
+    table: str
+    group: str
+    label: str
+    help: str
+    units: str
+    unset: str
+    switch: bool
+    choices: tuple[str, ...]
+    list: str | None  # which of the form's `lists` it is searched in
+    file: bool
+    only_file: bool
+    many: bool
+    commas: bool
+
+
+class _Start(TypedDict):
+    title: str
+    about: str
+    command: str
+    fields: Fields
+
+
 def label(name: str) -> str:
     return _LABELS.get(name) or show.opening(" ".join(_SPELLINGS.get(word, word) for word in name.split("_")))
 
@@ -74,7 +98,7 @@ def field_label(key: str) -> str:
     return label(f"{table}_{name}" if table in _QUALIFIED else name)
 
 
-def _field(key: str, entry: Option, access: Access) -> dict[str, Any]:
+def _field(key: str, entry: Option, access: Access) -> _FormField:
     table, takes = key.rpartition(".")[0], entry.takes
     return {
         "key": key,
@@ -101,18 +125,18 @@ def _hardware() -> list[tuple[str, str]]:
     ]
 
 
-def _example(name: str, fields: Fields) -> dict[str, Any]:
+def _example(name: str, fields: Fields) -> _Start:
     about = example_path(name).read_text("utf-8").partition("\n")[0].removeprefix("# ")
     return {"title": fields.get("proposal.title", name), "about": about, "command": "plan", "fields": fields}
 
 
-def forms() -> dict[str, Any]:
+def forms() -> dict[str, object]:
     bundled = example_fields()
     return {
         "version": __version__,
         "upload": {"bytes": UPLOAD_BYTES, "text": show.binary_size(UPLOAD_BYTES)},
         "jobs": list(JOBS),
-        "job_of_config": "rl",  # `plan` reads no other kind of config
+        "jobs_with_configs": [job for job, table in JOBS.items() if table.has_configs],
         "foreign": {job: list(table.foreign_keys) for job, table in JOBS.items()},
         "first": {command: keys.split() for command, keys in _FIRST.items()},
         "fields": {name: [_field(key, *entry) for key, entry in declared(name).items()] for name in ANSWERED},
@@ -122,12 +146,7 @@ def forms() -> dict[str, Any]:
             shared.PRICES.takes.metavar: [(name, "") for name in bases()],
         },
         "questions": [
-            {
-                "title": title,
-                "about": about,
-                "command": name,
-                "fields": bundled[start] if isinstance(start, str) else start,
-            }
+            _Start(title=title, about=about, command=name, fields=bundled[start] if isinstance(start, str) else start)
             for title, about, name, start in _QUESTIONS
         ],
         "examples": [_example(name, fields) for name, fields in bundled.items()],

@@ -1,7 +1,6 @@
 """The description of the public routes, from the tables of options."""
 
 import inspect
-from typing import Any
 
 from ridgeline._base.option_table import SWITCH, Option
 from ridgeline._spec.commands import COMMANDS
@@ -31,7 +30,7 @@ _OF_PLAN = {
 }
 
 
-def _schema(entry: Option, access: Access) -> dict[str, Any]:
+def _schema(entry: Option, access: Access) -> dict[str, object]:
     if entry.takes is SWITCH:
         return {"type": "boolean", "description": entry.description}
     typed = {"type": ["string", "number"]}
@@ -45,11 +44,11 @@ def _schema(entry: Option, access: Access) -> dict[str, Any]:
     return {"anyOf": [*kinds, *listed], "description": entry.description}
 
 
-def _content(schema: object) -> dict[str, Any]:
+def _content(schema: object) -> dict[str, object]:
     return {"content": {"application/json": {"schema": schema}}}
 
 
-def operation(command: str) -> dict[str, Any]:
+def operation(command: str) -> dict[str, object]:
     table = COMMANDS[command]
     taken = {name: access for name, access in accesses(table).items() if access != "refused"}
     properties = {name: _schema(table.options[name], access) for name, access in taken.items()}

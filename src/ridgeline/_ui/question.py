@@ -6,9 +6,9 @@ import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any
 
 from ridgeline._base.errors import InputError
+from ridgeline._base.files import JsonObject
 from ridgeline._base.option_table import SWITCH, Option, OptionTable
 from ridgeline._base.shell import flag_of
 from ridgeline._spec.catalog import find_node
@@ -58,19 +58,19 @@ def field_text(value: object) -> str:
     return "" if value is None else str(value)
 
 
-def tenant_text(table: Mapping[str, object]) -> str:
+def _tenant_text(table: Mapping[str, object]) -> str:
     """As the flag takes it."""
     return f"{table['name']}:" + ",".join(f"{key}={value}" for key, value in table.items() if key != "name")
 
 
-def _key_text(key: str, value: object) -> str:
+def key_text(key: str, value: object) -> str:
     """A list is written as people type it, where that loses nothing."""
     if key == "cluster.accelerator" and isinstance(value, list):
         return ", ".join(map(str, value))
-    if key == "serving.tenant" and isinstance(value, list):
+    if key.rpartition(".")[2] == "tenant" and isinstance(value, list):
         tables = [each for each in value if isinstance(each, Mapping) and "name" in each and len(each) > 1]
         if len(tables) == len(value) and not any(set(str(cell)) & set(":;,=") for t in tables for cell in t.values()):
-            return f"{_SEPARATOR} ".join(map(tenant_text, tables))
+            return f"{_SEPARATOR} ".join(map(_tenant_text, tables))
     return field_text(value)
 
 
@@ -83,7 +83,7 @@ def fields_of(tables: Mapping[str, object], prefix: str = "") -> Fields:
             fields |= fields_of(value, f"{key}.")
         elif key != "format":
             (key,) = read_settings({key: value}) if prefix else (key,)
-            fields[key] = _key_text(key, value)
+            fields[key] = key_text(key, value)
     return fields
 
 
@@ -130,9 +130,9 @@ class PageQuestion:
         counted = entry and entry[0].takes.unit and "" in entry[0].takes.unit.units
         return int(text) if counted and text.isdecimal() and len(text) < 19 else value
 
-    def arguments(self) -> dict[str, Any]:
+    def arguments(self) -> JsonObject:
         """Screened, with the files saved."""
-        given: dict[str, Any] = {"file": {}} if self.command == "plan" else {}
+        given: JsonObject = {"file": {}} if self.command == "plan" else {}
         for key in self.fields:
             if not (values := [self._value(key, part) for part in self._parts(key)]):
                 continue

@@ -5,7 +5,6 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import aclosing
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import FileResponse, JSONResponse, StreamingResponse
@@ -14,7 +13,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from ridgeline._base import show
 from ridgeline._base.errors import InputError, Problem, choose
-from ridgeline._base.files import decode, parse_json
+from ridgeline._base.files import JsonObject, decode, parse_json
 from ridgeline._base.units import MIB
 from ridgeline._base.version import __version__
 from ridgeline._report import render
@@ -24,7 +23,7 @@ from ridgeline._ui.forms import forms
 from ridgeline._ui.gate import OwnOriginOnly
 from ridgeline._ui.openapi import operation
 from ridgeline._ui.question import PageQuestion
-from ridgeline._ui.workers import Event, QuestionWorkers, Task, refusal
+from ridgeline._ui.workers import QuestionWorkers, Task, WorkerEvent, refusal
 
 _STATIC = Path(__file__).parent / "static"
 _PROPOSAL_STYLE = Path(render.__file__).parent / "templates" / "blocks.css"
@@ -41,7 +40,7 @@ def _refused(_: Request, error: Exception) -> Response:
     return Response(json.dumps({"problems": event["problems"]}), event["status"], media_type="application/json")
 
 
-async def _body(request: Request) -> dict[str, Any]:
+async def _body(request: Request) -> JsonObject:
     if not request.headers.get("content-type", "").lower().startswith("application/json"):
         raise _Refused(refusal(415, Problem("Send JSON, with Content-Type: application/json.")))
     content = bytearray()
@@ -62,7 +61,7 @@ async def _question(request: Request) -> PageQuestion:
     return question
 
 
-async def _outcome(workers: QuestionWorkers, task: Task, request: Request) -> Event:
+async def _outcome(workers: QuestionWorkers, task: Task, request: Request) -> WorkerEvent:
     last = refusal(499, Problem("The client went away."))
     async with aclosing(workers.events(task)) as events:
         async for event in events:

@@ -5,10 +5,10 @@ import json
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from ridgeline._base import show
 from ridgeline._base.errors import InputError, Problem, suggest
+from ridgeline._base.files import JsonObject
 from ridgeline._base.option_table import OptionTable
 from ridgeline._spec.commands import COMMANDS
 from ridgeline._spec.workload import read_settings
@@ -49,7 +49,7 @@ def saved(upload: Mapping[str, object]) -> str:
     return name
 
 
-def _name_or_file(value: object, *, names: bool) -> Any:
+def _name_or_file(value: object, *, names: bool) -> object:
     if isinstance(value, list):
         if any(isinstance(each, list) for each in value):
             raise InputError("takes a plain list, not a list of lists.")
@@ -63,7 +63,7 @@ def _name_or_file(value: object, *, names: bool) -> Any:
     return value
 
 
-def _screened(table: type[OptionTable], name: str, value: object) -> Any:
+def _screened(table: type[OptionTable], name: str, value: object) -> object:
     if name not in table.options:
         raise InputError(f"unknown key. {suggest(name, table.options)}")
     access = accesses(table)[name]
@@ -79,7 +79,7 @@ def _screened(table: type[OptionTable], name: str, value: object) -> Any:
     return screen(inner, value) if isinstance(value, Mapping) else value
 
 
-def screen(table: type[OptionTable], given: Mapping[str, object]) -> dict[str, Any]:
+def screen(table: type[OptionTable], given: Mapping[str, object]) -> dict[str, object]:
     """One error lists every refusal."""
     passed, problems = {}, list[Problem]()
     for name, value in given.items():
@@ -92,11 +92,11 @@ def screen(table: type[OptionTable], given: Mapping[str, object]) -> dict[str, A
     return passed
 
 
-def _keys(settings: Any) -> dict[str, Any]:
+def _keys(settings: object) -> dict[str, object]:
     """Dotted keys of a workload, each held to its own table."""
     if not isinstance(settings, Mapping | list | str):
         raise InputError("must be a table of keys, or a list of TABLE.KEY=VALUE.", "set")
-    passed = {}
+    passed: JsonObject = {}
     for key, value in read_settings(settings).items():
         parts = key.split(".")
         for part in reversed(parts):
@@ -107,7 +107,7 @@ def _keys(settings: Any) -> dict[str, Any]:
     return passed
 
 
-def _workload(source: object) -> Any:
+def _workload(source: object) -> object:
     if isinstance(source, list):
         return [_workload(each) for each in source]
     if not isinstance(source, Mapping) or "name" in source:
@@ -128,7 +128,8 @@ def _workload(source: object) -> Any:
     return passed
 
 
-def arguments_of(command: str, given: Mapping[str, object]) -> dict[str, Any]:
+def arguments_of(command: str, given: Mapping[str, object]) -> JsonObject:
+    """The request's own JSON, with each file saved and named."""
     table, own = COMMANDS[command], {"file": _workload, "set": _keys} if command == "plan" else {}
     given = {name: value for name, value in given.items() if value is not None}
     arguments = screen(table, {name: value for name, value in given.items() if name not in own})

@@ -3,9 +3,10 @@
 import io
 import zipfile
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path, PureWindowsPath
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import tomli_w
 
@@ -17,13 +18,13 @@ from ridgeline._spec.commands import COMMANDS
 from ridgeline._spec.workload import FORMAT
 from ridgeline._ui.question import Fields, PageQuestion, declared, fields_of
 from ridgeline._ui.screening import arguments_of, saved
-from ridgeline._ui.workers import Send
+from ridgeline._ui.workers import Send, WorkerEvent
 
 if TYPE_CHECKING:
     from ridgeline._api.result import Result
 
 
-def _asked(command: str, arguments: Mapping[str, Any], **more: object) -> "Result":
+def _asked(command: str, arguments: Mapping[str, object], **more: object) -> "Result":
     return getattr(ridgeline, command)(**arguments, **more)
 
 
@@ -60,12 +61,16 @@ def page_answer(question: PageQuestion, send: Send) -> None:
         raise InputError(
             each.of_key or each if question.command == "plan" else each for each in error.problems
         ) from None
-    as_plan = views.as_plan(result, question)
-    downloads = _downloads(question, views.has_launch(result), as_plan)
+    viewer = views.viewer_of(result, question)
+    as_plan = viewer.as_plan()
+    downloads = _downloads(question, viewer.has_launch(), as_plan)
     around = {"command": question.command_line(), "plan": as_plan, "downloads": downloads}
-    send({"view": asdict(views.view_of(result, question)) | around})
-    for name, parts in views.later_parts(result, question):
-        send({name: [asdict(part) for part in parts]})
+    send({"view": asdict(views.view_of(viewer)) | around})
+    with suppress(InputError):  # a job that `plan` would refuse still has its answer
+        for name, parts in viewer.later_parts():
+            event = WorkerEvent()
+            event[name] = [asdict(part) for part in parts]
+            send(event)
 
 
 def _zipped(folder: Path, result: "Result") -> bytes:

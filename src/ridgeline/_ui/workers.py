@@ -6,12 +6,12 @@ import os
 import signal
 import tempfile
 import traceback
-from collections.abc import AsyncGenerator, Callable, Iterator
+from collections.abc import AsyncGenerator, Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 from fastapi.concurrency import run_in_threadpool
 
@@ -20,15 +20,32 @@ from ridgeline._base.errors import InputError, Problem
 from ridgeline._base.progress import Advance, listening
 from ridgeline._ui.confinement import confine
 
-Event = dict[str, Any]  # `progress`, a part of the answer, or `problems` with an HTTP `status`
-Send = Callable[[Event], None]
+
+class WorkerEvent(TypedDict, total=False):
+    """What a worker sends: its progress, a refusal, an answer or a part of one, or a file."""
+
+    progress: Mapping[str, object]
+    status: int  # of HTTP, with `problems`
+    problems: list[dict[str, str | None]]
+    json: str
+    headline: object
+    view: object
+    assumptions: object
+    chain: object
+    plots: object
+    fields: dict[str, str]
+    name: str  # of a file, with its `content`
+    content: bytes
+
+
+Send = Callable[[WorkerEvent], None]
 Task = Callable[[Send], None]
 
 _AT_ONCE = 4
 _BEAT_S = 0.2  # between empty events, at which the caller sees whether its client is still there
 
 
-def refusal(status: int, *problems: Problem) -> Event:
+def refusal(status: int, *problems: Problem) -> WorkerEvent:
     described = [{"option": each.option, "cause": Problem(each.cause).describe()} for each in problems]
     return {"status": status, "problems": described}
 
@@ -64,7 +81,7 @@ def _work(task: Task, folder: Path, timeout_s: float, pipe: Connection) -> None:
     os._exit(0)  # the folder that multiprocessing would tidy is the server's
 
 
-def _received(pipe: Connection) -> Event | None:
+def _received(pipe: Connection) -> WorkerEvent | None:
     """None at the end."""
     with suppress(EOFError, OSError):
         return pipe.recv() if pipe.poll(_BEAT_S) else {}
@@ -83,7 +100,7 @@ class QuestionWorkers:
         process.start()
         process.join()
 
-    async def events(self, task: Task) -> AsyncGenerator[Event, None]:
+    async def events(self, task: Task) -> AsyncGenerator[WorkerEvent, None]:
         """To close this ends the work and removes its files."""
         async with self._places:
             ours, theirs = self._context.Pipe(duplex=False)

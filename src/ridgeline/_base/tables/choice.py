@@ -98,7 +98,8 @@ def choose_cells(head: TableHead, name: str, cells: Mapping[int, Cells]) -> Chos
             merged = np.where(merged == "", cells[place], merged)
             places.append(place)
         elif (match.rank, match.grouped) != (best.rank, best.grouped):
-            passed_over += [place] * (match.rank < VAGUE)
+            if match.rank < VAGUE:
+                passed_over.append(place)
         elif not _same_amounts(head, (best, merged), (match, cells[place])):
             raise _two_meant(head, name, first, place)
     return Chosen(best, tuple(places), merged, tuple(passed_over))

@@ -179,6 +179,6 @@ class _Body:
         if self.short:
             notes[f"read the last cells of {show.plural(len(self.short), 'short row')} as empty"] = self.short
         return tuple(
-            f"{self.source}: {note}, {'the first ' * (len(lines) > 1)}at line {lines[0]}."
+            f"{self.source}: {note}, {'the first ' if len(lines) > 1 else ''}at line {lines[0]}."
             for note, lines in notes.items()
         )

@@ -11,6 +11,7 @@ from ridgeline._base.rerun import Settings
 from ridgeline._diffusion.answer import changes_to_try
 from ridgeline._diffusion.fleet import DiffusionFleet, FleetSizer
 from ridgeline._diffusion.splits import AXES
+from ridgeline._diffusion.xdit import xdit_flags
 from ridgeline._plan.basis import Basis
 from ridgeline._plan.chain.follow import follow_chain
 from ridgeline._plan.chain.housing import network_stage, workload_cluster
@@ -19,7 +20,9 @@ from ridgeline._plan.defaults import Defaults
 from ridgeline._plan.job import AcceleratorPool, Demand, Job, Run, SizedBy, Violation
 from ridgeline._plan.roofline import Roofline, kernel_points, roofline_of
 from ridgeline._plan.stage import Stage, StageName
+from ridgeline._plan.sweep import LatencyCurve, LoadSweep
 from ridgeline._plan.trial import Trial
+from ridgeline._serving.sizing.load_curve import SHARES_OF_CAPACITY
 from ridgeline._site.slowdown import Slowdown, slowdown
 from ridgeline._spec.diffusion_job import DiffusionJob
 from ridgeline._spec.workload import Workload
@@ -36,15 +39,20 @@ def _missed(fleet: DiffusionFleet, job: DiffusionJob) -> Violation | None:
     reached, deadline = show.duration(fleet.latency_s.at_percentile), show.duration(job.deadline)
     if fleet.meets_targets:
         return None
-    if fleet.out_of_reach:
+    if fleet.shortfall == "out-of-reach":
         alone = f"{show.duration(fleet.request_s)} on {show.plural(fleet.layout.accelerators, 'accelerator')}"
         return Violation("missed-target", f"One alone takes {alone}, over the deadline of {deadline}.")
-    if fleet.overloaded:
+    if fleet.shortfall == "overloaded":
         return Violation("overloaded", f"It is overloaded above {show.number(fleet.capacity_requests_per_s)} a second.")
-    if fleet.latency_s.at_percentile <= (job.deadline or fleet.latency_s.at_percentile):
+    if fleet.shortfall == "no-margin":
         return Violation("no-margin", f"It would run at more than {show.percent(job.max_utilization)} of its capacity.")
     taken = "The job takes" if job.offline else f"At p{job.percentile:g} one takes"
     return Violation("missed-target", f"{taken} {reached}, over the deadline of {deadline}.")
+
+
+def _held(fleet: DiffusionFleet) -> Settings:
+    split = {axis: getattr(fleet.layout, axis) for axis in AXES}
+    return split | {"replicas": fleet.replicas, "max_num_seqs": fleet.max_num_seqs}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -154,11 +162,20 @@ class Diffusion(Job):
         return self.sizer.with_range(self.fleet) if self.fleet and searched else self.fleet
 
     def pins(self) -> Settings:
-        if self.fleet is None:
-            return {}
-        found = {axis: getattr(self.fleet.layout, axis) for axis in AXES}
-        found |= {"replicas": self.fleet.replicas, "max_num_seqs": self.fleet.max_num_seqs}
-        return {f"diffusion.{name}": value for name, value in found.items()}
+        return {f"diffusion.{name}": value for name, value in _held(self.fleet).items()} if self.fleet else {}
+
+    def load_sweep(self) -> LoadSweep | None:
+        fleet, asked = self.fleet, self.sizer.job
+        if not (fleet and asked.rate):
+            return None
+        fleets = {asked.rate: fleet}
+        for rate in (float(f"{share * fleet.capacity_requests_per_s:.3g}") for share in SHARES_OF_CAPACITY):
+            again = self.size(self.workload.changed({**self.pins(), "diffusion.rate": rate}), self.basis)
+            fleets.setdefault(rate, cast(Diffusion, again.job).fleet or fleet)
+        times_s = {rate: None if each.overloaded else each.latency_s.at_percentile for rate, each in fleets.items()}
+        settings = {rate: {**_held(fleet), "rate": f"{rate:.10g}"} for rate in fleets}
+        curve = LatencyCurve("deadline", None, asked.deadline, times_s)
+        return LoadSweep([curve], settings, asked.rate, fleet.capacity_requests_per_s, asked.percentile)
 
     def _changes(self) -> Iterator[Trial]:
         for settings in changes_to_try(self.sizer.job, self.sizer.node, self.fleet):
@@ -185,7 +202,8 @@ class Diffusion(Job):
         return roofline_of(self.demand.cluster.accelerator, self.sizer.sampling.precision.arithmetic, points)
 
     def figures(self, run: Run) -> dict[str, object]:
-        return {"diffusion": self.fleet_with_range}
+        flags = xdit_flags(self.fleet, self.sizer.sampling) if self.fleet else None
+        return {"diffusion": self.fleet_with_range, "xdit_flags": flags}
 
 
 JOB = Diffusion

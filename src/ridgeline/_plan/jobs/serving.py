@@ -19,7 +19,9 @@ from ridgeline._plan.defaults import Defaults
 from ridgeline._plan.job import AcceleratorPool, Demand, Job, Run, SizedBy, Violation
 from ridgeline._plan.jobs import serving_trials
 from ridgeline._plan.jobs.serving_stages import fleet_stages, missed_target, typical_pass, unfit_stages
+from ridgeline._plan.jobs.serving_sweep import serving_sweep
 from ridgeline._plan.roofline import Roofline, kernel_points, roofline_of, roofline_point
+from ridgeline._plan.sweep import LoadSweep
 from ridgeline._plan.trial import Trial
 from ridgeline._serving.engine.passes import Runner
 from ridgeline._serving.sizing.cheapest import Groundwork, Sizing, pinned, size_fleets
@@ -93,6 +95,9 @@ class Serving(Job):
     def trials_to_fit(self, run: Run) -> Iterator[Trial]:
         return serving_trials.to_fit(run)
 
+    def load_sweep(self) -> LoadSweep | None:
+        return serving_sweep(self.sizing) if self.option and not self.sizing.load.offline else None
+
     def token_prices(self, money: Money) -> tuple[TokenCosts | None, ApiComparison | None]:
         """At the plan's own way to pay. Both take a cost for each hour of the day's mean traffic."""
         if not (self.option and money.total_usd):
@@ -138,7 +143,7 @@ def _with_fleet(job: Serving, option: FleetOption, slowed: Slowdown, defaults: D
     """Waiting in the queue is shared among the stages as their busy time is."""
     workload, sizing, load = job.workload, job.sizing, job.sizing.load
     mean_s = option.latency_s.mean if option.latency_s else 0.0
-    wall_s = load.offline / option.requests_per_s if load.offline else mean_s
+    wall_s = option.offline_s or mean_s
     trip_s = 0.0 if load.offline else min(load.round_trip_s, wall_s)
     breakdown: dict[Category, float] = {name: option.breakdown.get(name, 0.0) for name in CATEGORIES}
     spent_s = {name: (wall_s - trip_s) * share * slowed.speeds.get(name, 1.0) for name, share in breakdown.items()}
@@ -153,10 +158,12 @@ def _with_fleet(job: Serving, option: FleetOption, slowed: Slowdown, defaults: D
         defaults.warnings.append(f"[cluster] has {given:,} accelerators; the replicas take {option.accelerators:,}.")
     weights = weights_bytes(workload.model, option.replica.precision) * option.replicas / option.accelerators
     spare_s = [each.target_s - each.reached_s + load.round_trip_s for each in option.targets if each.name != "tpot"]
+    slow_s, fast_s = (wall_s * option.capacity_requests_per_s / end for end in option.capacity_range_requests_per_s)
     return replace(
         job,
         demand=replace(
             job.demand,
+            run_s=option.offline_s,
             units_per_s=option.output_tokens_per_s if option.engine else option.requests_per_s,
             unit="tokens" if option.engine else "inferences",
             accelerator_w=option.accelerator_power_w,
@@ -166,6 +173,7 @@ def _with_fleet(job: Serving, option: FleetOption, slowed: Slowdown, defaults: D
         stages=stages,
         layout=vars(option.layout) | {"replicas": option.replicas},
         wall_s=wall_s,
+        wall_range_s=(fast_s, slow_s) if option.offline_s else None,
         memory_bytes={"weights": weights, "kv_cache": max(0.0, option.peak_memory_bytes - weights)},
         breakdown=breakdown,
         missed=missed,

@@ -90,7 +90,8 @@ def pools_section(study: ClusterStudy) -> Section:
 
 
 def _row(remedy: QueueRemedy) -> list[str]:
-    marks = " (no room)" * (remedy.fits_room is False) + " (asked)" * remedy.asked
+    marks = " (no room)" if remedy.fits_room is False else ""
+    marks += " (asked)" if remedy.asked else ""
     return [
         show.opening(words.what_if(remedy.what_if)) + marks,
         words.change_range(remedy.wait_change_range),

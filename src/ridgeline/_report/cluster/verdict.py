@@ -36,7 +36,7 @@ def _consequences(remedy: QueueRemedy) -> str:
     if remedy.like_nodes is not None and (nodes := round(remedy.like_nodes)) and remedy.worthwhile:
         count = f"{'over' if remedy.like_nodes_at_least else 'about'} {show.plural(nodes, 'more node')}"
         usd = remedy.like_nodes_usd_per_year
-        price = f", at {'over ' * remedy.like_nodes_at_least}{show.money(usd)} a year" if usd else ""
+        price = f", at {'over ' if remedy.like_nodes_at_least else ''}{show.money(usd)} a year" if usd else ""
         text += f" Buying instead would take {count}{price}."
     if (worse := remedy.worse_off) and remedy.wait_change < 0:
         text += f" But {words.worse_off(worse)}."

@@ -59,7 +59,8 @@ def flags(change: WhatIf) -> str:
 
 
 def model(each: QueueModel) -> str:
-    inferred = ["inferred caps"] * each.inferred_caps + ["each day's capacity"] * each.daily_capacity
+    inferred = ["inferred caps"] if each.inferred_caps else []
+    inferred += ["each day's capacity"] if each.daily_capacity else []
     return (
         POLICY_NAMES[each.scheduler]
         + _RESERVES[each.reserves]

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import ClassVar
 
+from ridgeline._base import show
 from ridgeline._plan.outcome import Plan
 from ridgeline._report.plan.boxes import Box
 from ridgeline._report.plan.words import limit_name
@@ -65,6 +66,11 @@ class JobReport(ABC):
     def limit(self) -> str:
         """What to name before "limits it"."""
         return limit_name(self.plan.run)
+
+    def pace_range(self) -> str:
+        """How far off its speed may be, to stand under its time."""
+        ends_s = self.plan.run.job.wall_range_s
+        return f"80% range {show.span(ends_s, show.duration)}" if ends_s else ""
 
     def files(self) -> dict[str, str] | None:
         """What `--write` saves, by name; None if this kind of job has nothing to save."""

@@ -3,7 +3,8 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import TYPE_CHECKING, TypedDict
 
 from ridgeline._base import show
 from ridgeline._report.render.canvas import (
@@ -54,6 +55,15 @@ class Mark:
     above: bool = False  # where a point's label stands
 
 
+class _Stroke(TypedDict, total=False):
+    linestyle: str
+    linewidth: float
+    marker: str
+    markersize: float
+    markeredgewidth: float
+    alpha: float
+
+
 def _colour(name: str, index: int) -> str:
     return COLOURS.get(name) or PALETTE[index % len(PALETTE)]
 
@@ -88,19 +98,17 @@ def _draw_marks(axes: "Axes", marks: Sequence[Mark]) -> None:
             axes.axvline(mark.x, color=mark.colour, linewidth=1, linestyle=(0, (3, 2)))
     axes.autoscale_view()
     for mark in (mark for mark in marks if mark.label):
-        style: dict[str, Any] = {"textcoords": "offset points", "color": mark.colour}
+        annotate = partial(axes.annotate, textcoords="offset points", color=mark.colour)
         across, up = (axes.transScale + axes.transLimits).transform((mark.x, mark.y or 1))
         if mark.y is None:
             side = "right" if across > 0.8 else "center"
-            axes.annotate(
-                label(mark.label, 40), (mark.x, 1), (0, 3), xycoords=axes.get_xaxis_transform(), ha=side, **style
-            )
+            annotate(label(mark.label, 40), (mark.x, 1), (0, 3), xycoords=axes.get_xaxis_transform(), ha=side)
         else:
             side, shift = ("right", -6) if across > 0.75 else ("left", 6)
             if up < 0.15:
                 side, shift = "center", 0
             drop = 9 if mark.above or up < 0.15 else -14
-            axes.annotate(label(mark.label), (mark.x, mark.y), (shift, drop), ha=side, **style)
+            annotate(label(mark.label), (mark.x, mark.y), (shift, drop), ha=side)
 
 
 def bars(rows: Sequence[Bar], x: Scale | None = None, *, marks: Sequence[Mark] = ()) -> str:
@@ -144,7 +152,7 @@ def _plot(
     x: Scale,
     y: Scale,
     marks: Sequence[Mark],
-    style: Callable[[Series], dict[str, Any]],
+    style: Callable[[Series], _Stroke],
     diagonal: bool = False,
 ) -> str:
     def draw(axes: "Axes") -> None:
@@ -168,7 +176,7 @@ def _plot(
 
 
 def lines(series: Sequence[Series], x: Scale, y: Scale, *, marks: Sequence[Mark] = (), dots: bool = False) -> str:
-    def style(one: Series) -> dict[str, Any]:
+    def style(one: Series) -> _Stroke:
         return {"linestyle": "--", "linewidth": 1.2} if one.dashed else {"marker": "o" if dots else "", "markersize": 4}
 
     return _plot(series, x, y, marks, style)
@@ -176,7 +184,7 @@ def lines(series: Sequence[Series], x: Scale, y: Scale, *, marks: Sequence[Mark]
 
 def scatter(series: Sequence[Series], x: Scale, y: Scale) -> str:
     """Predicted against measured, with the line y = x."""
-    dots = {"linestyle": "", "marker": "o", "markersize": 4, "alpha": 0.7, "markeredgewidth": 0}
+    dots: _Stroke = {"linestyle": "", "marker": "o", "markersize": 4, "alpha": 0.7, "markeredgewidth": 0}
     return _plot(series, x, y, (), lambda _: dots, diagonal=True)
 
 
@@ -230,7 +238,7 @@ def roofline(roofs: Mapping[str, float], memory_bytes_per_s: float, series: Sequ
         for index, ((name, peak), ridge) in enumerate(zip(roofs.items(), ridges, strict=True))
     ]
 
-    def style(one: Series) -> dict[str, Any]:
+    def style(one: Series) -> _Stroke:
         return {} if any(one is roof for roof in ceilings) else {"linestyle": "", "marker": "o"}
 
     x = Scale("FLOPs for each byte through memory", log=True)

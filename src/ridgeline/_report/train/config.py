@@ -105,7 +105,7 @@ def edit_text(edit: Edit, answer: TrainingAnswer, config: JobConfig, mark: str =
     outcome += f", {show.duration(after.run_s)}" if after.run_s else f", {show.duration(after.step_s)} a step"
     if best.memory_verdict == "fits":
         outcome += f", {show.number(best.step_s / after.step_s)} times as fast"
-    return f"{outcome}{mark * edit.changes_training}: {_instruction(edit, best, config)}"
+    return f"{outcome}{mark if edit.changes_training else ''}: {_instruction(edit, best, config)}"
 
 
 def edit_sections(answer: TrainingAnswer, config: JobConfig, *, full: bool) -> list[Section]:

@@ -42,7 +42,7 @@ const strayField = (key) => ({ key, label: key, table: "", group: "", help: "", 
 
 export function fieldsOf(question, forms) {
   const keys = Object.keys(question.fields);
-  const used = (job) => keys.some((key) => key.startsWith(`${job}.`) || (key === "config" && job === forms.job_of_config));
+  const used = (job) => keys.some((key) => key.startsWith(`${job}.`) || (key === "config" && forms.jobs_with_configs.includes(job)));
   const others = forms.jobs.some(used) ? forms.jobs.filter((job) => !used(job)) : [];
   const unused = [...others, ...forms.jobs.filter(used).flatMap((job) => forms.foreign[job])];
   const known = forms.fields[question.command].filter((field) => !unused.includes(field.table) && !unused.includes(field.key));

@@ -6,6 +6,7 @@ from ridgeline._spec.commands import MemoryFlags
 from ridgeline._ui.question import PageQuestion
 from ridgeline._ui.views import premises
 from ridgeline._ui.views.parts import AnswerView, BarChart, BarRow, KeyFigure, OfferedChange, change, part_rows
+from ridgeline._ui.views.viewer import Viewer
 
 _MOST_HOLDERS = 12
 
@@ -43,24 +44,28 @@ def _tiles(result: MemoryResult) -> list[KeyFigure]:
     return tiles
 
 
-def memory_view(result: MemoryResult, question: PageQuestion) -> AnswerView:
-    bars = [_holders_chart(result, question)]
-    for title, budget in (("To run it", result.inference_bytes), ("To train it", result.training_bytes)):
-        if total := sum((parts := {name: size for name, size in budget.items() if size}).values()):
-            bars.append(BarChart(title, part_rows(parts, total), f"{show.gib(total)} in all, with nothing divided."))
-    remedies = [
-        OfferedChange(
-            f"With {each.flag} it needs {each.needed:,} x {result.reference_accelerator}.",
-            change({**each.settings, **({"bits": None} if "precision" in each.settings else {})}),
-        )
-        for each in result.changes
-    ]
-    usual: dict[str, object] = {"context": result.context_tokens, "sequences": result.sequences}
-    if result.kv_bytes_per_token:
-        usual["kv_precision"] = MemoryFlags.options["kv_precision"].default_text
-    stored = None if "bits" in question.fields else result.precision
-    found = premises.defaults(question, "the checkpoint's own", precision=stored)
-    found += premises.defaults(question, "Ridgeline's default", **usual)
-    found += premises.sheets(result._model, result._nodes)
-    assumptions = premises.of_command(question, result.assumed, result.assumptions, found)
-    return AnswerView(tiles=_tiles(result), bars=bars, remedies=remedies, assumptions=assumptions)
+class MemoryViewer(Viewer[MemoryResult]):
+    def view(self) -> AnswerView:
+        result, question = self.result, self.question
+        bars = [_holders_chart(result, question)]
+        for title, budget in (("To run it", result.inference_bytes), ("To train it", result.training_bytes)):
+            if total := sum((parts := {name: size for name, size in budget.items() if size}).values()):
+                bars.append(
+                    BarChart(title, part_rows(parts, total), f"{show.gib(total)} in all, with nothing divided.")
+                )
+        remedies = [
+            OfferedChange(
+                f"With {each.flag} it needs {each.needed:,} x {result.reference_accelerator}.",
+                change({**each.settings, **({"bits": None} if "precision" in each.settings else {})}),
+            )
+            for each in result.changes
+        ]
+        usual: dict[str, object] = {"context": result.context_tokens, "sequences": result.sequences}
+        if result.kv_bytes_per_token:
+            usual["kv_precision"] = MemoryFlags.options["kv_precision"].default_text
+        stored = None if "bits" in question.fields else result.precision
+        found = premises.defaults(question, "the checkpoint's own", precision=stored)
+        found += premises.defaults(question, "Ridgeline's default", **usual)
+        found += premises.sheets(result._model, result._nodes)
+        assumptions = premises.of_command(question, result.assumed, result.assumptions, found)
+        return AnswerView(tiles=_tiles(result), bars=bars, remedies=remedies, assumptions=assumptions)

@@ -1,7 +1,7 @@
 """What the page draws. Figures arrive as words and as shares of a chart's width, so the page computes nothing."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
 
@@ -9,7 +9,7 @@ from matplotlib.ticker import LogLocator, MaxNLocator
 
 from ridgeline._base import show
 from ridgeline._base.units import DAY_S, HOUR_S, MINUTE_S
-from ridgeline._ui.question import Fields, field_text
+from ridgeline._ui.question import Fields, key_text
 
 Shown = Callable[[float], str]
 
@@ -26,14 +26,11 @@ _LEAST_SPAN = 0.3  # of an axis's greatest value, so that a trifling difference 
 
 
 def change(settings: Mapping[str, object]) -> Fields:
-    return {key: field_text(value) for key, value in settings.items()}
+    return {key: key_text(key, value) for key, value in settings.items()}
 
 
 def spread(ends: Sequence[float] | None, shown: Shown) -> str:
-    if not ends:
-        return ""
-    low, high = map(shown, ends)
-    return f"80% range {low.removesuffix(' ' + high.rpartition(' ')[2])} to {high}"
+    return f"80% range {show.span(ends, shown)}" if ends else ""
 
 
 @dataclass(frozen=True)
@@ -123,6 +120,12 @@ class Premise:
     moves: str = ""  # how far it moves the answer
 
 
+@dataclass(frozen=True)
+class PageSection:
+    title: str
+    blocks: Sequence[Mapping[str, object]]  # the fields of each, and its kind
+
+
 @dataclass(frozen=True, kw_only=True)
 class Headline:
     """All that is shown before the reruns are done."""
@@ -141,7 +144,7 @@ class AnswerView(Headline):
     plots: Sequence[Plot] = ()
     remedies: Sequence[OfferedChange] = ()
     assumptions: Sequence[Premise] = ()
-    sections: list[dict[str, Any]] = field(default_factory=list)
+    sections: Sequence[PageSection] = ()
 
 
 def _tick_text(value: float, shown: Shown, unit: float) -> str:
@@ -201,7 +204,14 @@ def time_chart(title: str, parts: Mapping[Any, float], shown: Shown) -> BarChart
     )
 
 
-def time_against_cost(points: Sequence[PlotPoint], time: str, cost: str, **more: Any) -> list[Plot]:
+def time_against_cost(
+    points: Sequence[PlotPoint],
+    time: str,
+    cost: str,
+    *,
+    line: Sequence[PlotPoint] = (),
+    beyond: Sequence[PlotPoint] = (),
+) -> list[Plot]:
     if len(points) < 2:
         return []
     x = axis(time, [each.x for each in points], show.duration, zero=False)
@@ -209,4 +219,4 @@ def time_against_cost(points: Sequence[PlotPoint], time: str, cost: str, **more:
     red = ", and red is ruled out" if any(each.tone == "alert" for each in points) else ""
     red += ". Green is a remedy" if any(each.tone == "remedy" for each in points) else ""
     note = f"Lower and further left is better{red}. Choose a point to take it."
-    return [Plot("Time against cost", x, y, points, note, about=("cost", *OF_A_STEP), **more)]
+    return [Plot("Time against cost", x, y, points, note, line, beyond, ("cost", *OF_A_STEP))]

@@ -1,21 +1,20 @@
 """The figures, charts and remedies of `plan`."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from ridgeline._api.plan_result import PlanResult
 from ridgeline._base import show
-from ridgeline._plan.job import Job
-from ridgeline._plan.jobs.diffusion import Diffusion
-from ridgeline._plan.jobs.serving import Serving
 from ridgeline._plan.outcome import Offer, Plan, Remedy, Sensitivity
 from ridgeline._report.plan.advice import remedy_text
+from ridgeline._report.plan.job import job_report
 from ridgeline._report.plan.summary import verdict
 from ridgeline._report.prices import price_sentence
 from ridgeline._ui.question import Fields, PageQuestion
 from ridgeline._ui.views import premises
 from ridgeline._ui.views.chain import links
+from ridgeline._ui.views.load_curve import load_curves
 from ridgeline._ui.views.parts import (
     OF_A_RUN,
     AnswerView,
@@ -29,21 +28,13 @@ from ridgeline._ui.views.parts import (
     Premise,
     change,
     memory_chart,
-    spread,
     time_against_cost,
     time_chart,
 )
+from ridgeline._ui.views.viewer import LaterParts, Viewer
 
 _FAR_DEARER = 3  # times the cheapest way to pay for the same hardware
 _NOTICEABLE = 0.005
-
-
-def _pace_range(job: Job) -> str:
-    if isinstance(job, Serving) and job.option:
-        return f"capacity: {spread(job.option.capacity_range_requests_per_s, show.number)} a second"
-    if isinstance(job, Diffusion) and job.fleet:
-        return f"one alone: {spread(job.fleet.request_range_s, show.duration)}"
-    return spread(job.wall_range_s, show.duration)
 
 
 def _tiles(plan: Plan) -> list[KeyFigure]:
@@ -60,10 +51,10 @@ def _tiles(plan: Plan) -> list[KeyFigure]:
     elif money.pay:
         paid.append(money.pay)
     racks = f", {show.plural(facility.racks, 'rack')}" if facility.racks else ""
-    took = "grows" if run.job.overloaded else show.duration(run.wall_s)
+    took, ends = "grows" if run.job.overloaded else show.duration(run.wall_s), job_report(plan).pace_range()
     return [
         fleet,
-        KeyFigure("Time" if run.ends else "Mean request", took, _pace_range(run.job), OF_A_RUN, stays_in_view=True),
+        KeyFigure("Time" if run.ends else "Mean request", took, ends, OF_A_RUN, stays_in_view=True),
         KeyFigure("Cost", show.money(money.total_usd), "; ".join(paid), ("cost",)),
         KeyFigure("Power", show.power(facility.provisioned_meter_w), f"provisioned{racks}", ("site",)),
     ]
@@ -147,19 +138,33 @@ def _assumptions(plan: Plan, question: PageQuestion) -> Iterator[Premise]:
     yield from premises.sheets(plan.workload.model, [choice.run.cluster.node for choice in plan.choices])
 
 
-def plan_view(result: PlanResult, question: PageQuestion) -> AnswerView:
-    plan, memory, bars = result._plan, result.stages["memory"], []
-    run, moves = plan.run, {entry.key: _moves(entry) for entry in plan.sensitivities if entry.key}
-    assumed = dict.fromkeys(_assumptions(plan, question))
-    if run.fits_memory:
-        title = "Where a step goes" if result.step_s else "Where the time goes"
-        bars.append(time_chart(title, result.breakdown, show.percent))
-    if memory.demand and memory.capacity:
-        bars.append(memory_chart(result.memory_bytes, memory.demand, memory.capacity))
-    return AnswerView(
-        **vars(plan_headline(plan)),
-        bars=[*bars, _cash_chart(plan)] if run.fits_memory and not run.money.already_owned else bars,
-        plots=_options_plot(plan, question),
-        remedies=[OfferedChange(remedy_text(run, each), question.taking(each.settings)) for each in plan.remedies],
-        assumptions=[replace(each, moves=moves.get(each.key or "", "")) for each in assumed],
-    )
+class PlanViewer(Viewer[PlanResult]):
+    def view(self) -> AnswerView:
+        result, question = self.result, self.question
+        plan, memory, bars = result._plan, result.stages["memory"], []
+        run, moves = plan.run, {entry.key: _moves(entry) for entry in plan.sensitivities if entry.key}
+        assumed = dict.fromkeys(_assumptions(plan, question))
+        if run.fits_memory:
+            title = "Where a step goes" if result.step_s else "Where the time goes"
+            bars.append(time_chart(title, result.breakdown, show.percent))
+        if memory.demand and memory.capacity:
+            bars.append(memory_chart(result.memory_bytes, memory.demand, memory.capacity))
+        return AnswerView(
+            **vars(plan_headline(plan)),
+            bars=[*bars, _cash_chart(plan)] if run.fits_memory and not run.money.already_owned else bars,
+            plots=_options_plot(plan, question),
+            remedies=[OfferedChange(remedy_text(run, each), question.taking(each.settings)) for each in plan.remedies],
+            assumptions=[replace(each, moves=moves.get(each.key or "", "")) for each in assumed],
+        )
+
+    def has_launch(self) -> bool:
+        return bool(job_report(self.result._plan).files())
+
+    def later_parts(self) -> LaterParts:
+        plan = self.result._plan
+
+        def fields_for(settings: Mapping[str, object]) -> Fields:
+            keys = {f"{plan.workload.job_table}.{name}": value for name, value in settings.items()}
+            return change({**plan.choices[0].settings, **keys})
+
+        yield "plots", load_curves(plan.run, fields_for)

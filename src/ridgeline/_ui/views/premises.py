@@ -109,9 +109,8 @@ def of_command(
     """With each workload key as the command's own option. `sentences` are all that its text lists."""
     entries = [each._entry for each in assumed]
     found, typed = [*premises(entries), *more], set(map(str, entries))
-    job = next(iter(JOBS))
-    options = {key: name for name in declared(question.command) for key in read_settings({f"{job}.{name}": None})}
-    options |= {f"{table}.{name}": name for table in JOBS for name in declared(question.command)}
-    options |= {name: name for name in declared(question.command)}
+    names = declared(question.command)
+    options = {key: name for table in JOBS for name in names for key in read_settings({f"{table}.{name}": None})}
+    options |= {f"{table}.{name}": name for table in JOBS for name in names} | {name: name for name in names}
     own = [replace(each, key=options.get(each.key or "")) for each in found]
     return [*own, *(Premise(sentence) for sentence in sentences if sentence not in typed)]

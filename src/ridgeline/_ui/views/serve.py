@@ -7,13 +7,17 @@ from ridgeline._api.serve_diffusion import DiffusionResult
 from ridgeline._base import show
 from ridgeline._base.shell import own_flags
 from ridgeline._diffusion.fleet import DiffusionFleet
+from ridgeline._plan.job import Run
 from ridgeline._report.serve.advice import advice_texts
 from ridgeline._report.serve.summary import serve_document
 from ridgeline._serving.engine.capacity import held_weights_bytes
+from ridgeline._serving.launch.engines import COMMANDS
 from ridgeline._serving.sizing.answer import ServingAnswer
+from ridgeline._serving.sizing.cheapest import pinned
 from ridgeline._serving.sizing.fleet_option import FleetOption
-from ridgeline._ui.question import PageQuestion
-from ridgeline._ui.views import premises
+from ridgeline._ui.question import Fields, PageQuestion
+from ridgeline._ui.views import chain, premises
+from ridgeline._ui.views.load_curve import load_curves
 from ridgeline._ui.views.parts import (
     OF_A_STEP,
     AnswerView,
@@ -28,6 +32,7 @@ from ridgeline._ui.views.parts import (
     time_against_cost,
     time_chart,
 )
+from ridgeline._ui.views.viewer import LaterParts, Viewer
 
 
 def _fleet_tiles(
@@ -83,68 +88,102 @@ def _hardware_plot(options: Sequence[FleetOption | DiffusionFleet], question: Pa
     return time_against_cost(points, *titles)
 
 
-def _diffusion_view(result: DiffusionResult, question: PageQuestion) -> AnswerView:
-    remedies = [
-        OfferedChange(
-            f"{own_flags(each.settings)}: {each.fleet.accelerators:,} x {each.fleet.accelerator}, "
-            f"{show.duration(each.fleet.request_s)} alone{'' if each.fleet.meets_targets else '; it still misses'}"
-            f"{'; check the quality' if each.changes_output else ''}.",
-            question.choosing(each.fleet.accelerator) | change(each.settings),
-        )
-        for each in result.advice
-    ]
-    if not result.options:
-        return AnswerView(remedies=remedies)
-    best = result.options[0]
-    each = f"{show.money(best.usd_per_request)} each" if best.usd_per_request else ""
-    tiles = _fleet_tiles(best, best.accelerators_range, each)
-    tiles.append(KeyFigure("One alone", show.duration(best.request_s), spread(best.request_range_s, show.duration)))
-    tiles.append(KeyFigure("Capacity", f"{show.number(best.capacity_requests_per_s)}/s"))
-    usual = {"size": f"{best.canvas.width}x{best.canvas.height}", "steps": best.steps, "guidance": best.guidance}
-    found = premises.defaults(question, "the pipeline's default", **usual, precision=best.precision)
-    found += premises.sheets(None, [])
-    bars = [
-        time_chart("Where the time goes", best.breakdown, show.percent),
-        memory_chart(best.memory_bytes, best.peak_memory_bytes, best.memory_capacity_bytes),
-    ]
-    return AnswerView(
-        tiles=tiles[:4],
-        bars=bars,
-        plots=_hardware_plot(result.options, question),
-        remedies=remedies,
-        assumptions=premises.of_command(question, result.assumed, result.assumptions, found),
-    )
-
-
-def serve_view(result: ServeResult, question: PageQuestion) -> AnswerView:
-    if isinstance(result, DiffusionResult):
-        return _diffusion_view(result, question)
-    if not ((answer := result._answer) and (options := answer.sizing.options)):
-        tries = (f"On {each.accelerator}, try {', or '.join(each.remedies)}." for each in result.unfit if each.remedies)
-        return AnswerView(remedies=[OfferedChange(text, None) for text in dict.fromkeys(tries)])
-    best, here = options[0], held_to(answer, question)
-    remedies = [
-        OfferedChange(text, here | change(each.change) if each.change else None)
-        for each, text in zip(result.advice, advice_texts(result.advice), strict=True)
-    ]
-    weights = held_weights_bytes(best.replica)
-    held = {"weights": weights, "kv_cache": best.peak_memory_bytes - weights}
-    bars = [
-        time_chart("Where the time goes", best.breakdown, show.percent),
-        memory_chart(held, best.peak_memory_bytes, best.memory_capacity_bytes),
-    ]
-    found = premises.config_defaults({each.option: each for each in result.config.assumed}) if result.config else []
-    found += premises.sheets(answer.sizing.model, [each.replica.node for each in options])
-    return AnswerView(
-        tiles=_tiles(answer),
-        bars=bars,
-        plots=_hardware_plot(options, question),
-        remedies=remedies,
-        assumptions=premises.of_command(question, result.assumed, result.assumptions, found),
-    )
-
-
-def held_to(answer: ServingAnswer, question: PageQuestion) -> dict[str, str]:
+def _held_to(answer: ServingAnswer, question: PageQuestion) -> Fields:
     """The fields that keep the question to the model and the hardware that lead."""
     model = {"model": answer.sizing.job.model} if len(answer.sizings) > 1 else {}
     return model | question.choosing(answer.sizing.options[0].accelerator)
+
+
+def _service_parts(run: Run | None, here: Fields) -> LaterParts:
+    if run:
+        yield from chain.parts_around(run)
+        yield "plots", load_curves(run, lambda settings: here | change(settings))
+
+
+class DiffusionViewer(Viewer[DiffusionResult]):
+    def view(self) -> AnswerView:
+        result, question = self.result, self.question
+        remedies = [
+            OfferedChange(
+                f"{own_flags(each.settings)}: {each.fleet.accelerators:,} x {each.fleet.accelerator}, "
+                f"{show.duration(each.fleet.request_s)} alone{'' if each.fleet.meets_targets else '; it still misses'}"
+                f"{'; check the quality' if each.changes_output else ''}.",
+                question.choosing(each.fleet.accelerator) | change(each.settings),
+            )
+            for each in result.advice
+        ]
+        if not result.options:
+            return AnswerView(remedies=remedies)
+        best = result.options[0]
+        each = f"{show.money(best.usd_per_request)} each" if best.usd_per_request else ""
+        tiles = _fleet_tiles(best, best.accelerators_range, each)
+        tiles.append(KeyFigure("One alone", show.duration(best.request_s), spread(best.request_range_s, show.duration)))
+        tiles.append(KeyFigure("Capacity", f"{show.number(best.capacity_requests_per_s)}/s"))
+        usual = {"size": f"{best.canvas.width}x{best.canvas.height}", "steps": best.steps, "guidance": best.guidance}
+        found = premises.defaults(question, "the pipeline's default", **usual, precision=best.precision)
+        found += premises.sheets(None, [])
+        bars = [
+            time_chart("Where the time goes", best.breakdown, show.percent),
+            memory_chart(best.memory_bytes, best.peak_memory_bytes, best.memory_capacity_bytes),
+        ]
+        return AnswerView(
+            tiles=tiles[:4],
+            bars=bars,
+            plots=_hardware_plot(result.options, question),
+            remedies=remedies,
+            assumptions=premises.of_command(question, result.assumed, result.assumptions, found),
+        )
+
+    def as_plan(self) -> Fields | None:
+        return self.question.as_plan("diffusion")
+
+    def later_parts(self) -> LaterParts:
+        first = (self.result.options or self.result.unfit)[0].accelerator
+        here = self.question.choosing(first)
+        yield from _service_parts(chain.planned(self.question, "diffusion", here), here)
+
+
+class ServeViewer(Viewer[ServeResult]):
+    def view(self) -> AnswerView:
+        result, question = self.result, self.question
+        if not ((answer := result._answer) and (options := answer.sizing.options)):
+            tries = (
+                f"On {each.accelerator}, try {', or '.join(each.remedies)}." for each in result.unfit if each.remedies
+            )
+            return AnswerView(remedies=[OfferedChange(text, None) for text in dict.fromkeys(tries)])
+        best, here = options[0], _held_to(answer, question)
+        remedies = [
+            OfferedChange(text, here | change(each.change) if each.change else None)
+            for each, text in zip(result.advice, advice_texts(result.advice), strict=True)
+        ]
+        weights = held_weights_bytes(best.replica)
+        held = {"weights": weights, "kv_cache": best.peak_memory_bytes - weights}
+        bars = [
+            time_chart("Where the time goes", best.breakdown, show.percent),
+            memory_chart(held, best.peak_memory_bytes, best.memory_capacity_bytes),
+        ]
+        found = premises.config_defaults({each.option: each for each in result.config.assumed}) if result.config else []
+        found += premises.sheets(answer.sizing.model, [each.replica.node for each in options])
+        return AnswerView(
+            tiles=_tiles(answer),
+            bars=bars,
+            plots=_hardware_plot(options, question),
+            remedies=remedies,
+            assumptions=premises.of_command(question, result.assumed, result.assumptions, found),
+        )
+
+    def as_plan(self) -> Fields | None:
+        return self.question.as_plan("serving") if len(self.result.models) == 1 else None
+
+    def has_launch(self) -> bool:
+        return self.result.feasible and self.result.options[0].engine in COMMANDS
+
+    def later_parts(self) -> LaterParts:
+        if not ((answer := self.result._answer) and answer.sizing.options):
+            here = self.question.choosing(self.result.unfit[0].accelerator)
+            yield from _service_parts(chain.planned(self.question, "serving", here), here)
+            return
+        sizing, fleet = answer.sizing, answer.sizing.options[0]
+        node, network = fleet.replica.node, fleet.replica.network_bytes_per_s
+        workload = chain.workload_of("serving", pinned(sizing.job, fleet), sizing.model, node, network=network)
+        yield from _service_parts(chain.followed(workload, sizing.constants), _held_to(answer, self.question))

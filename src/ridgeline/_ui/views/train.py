@@ -9,10 +9,10 @@ from ridgeline._report.train import summary, words
 from ridgeline._report.train.config import edit_text
 from ridgeline._training.advice import pins_of
 from ridgeline._training.answer import TrainingAnswer
-from ridgeline._training.search import Estimate, settled_job
+from ridgeline._training.search import Estimate, pinned, settled_job
 from ridgeline._training.setup import settle
 from ridgeline._ui.question import Fields, PageQuestion
-from ridgeline._ui.views import premises
+from ridgeline._ui.views import chain, premises
 from ridgeline._ui.views.parts import (
     OF_A_STEP,
     AnswerView,
@@ -27,6 +27,7 @@ from ridgeline._ui.views.parts import (
     time_against_cost,
     time_chart,
 )
+from ridgeline._ui.views.viewer import LaterParts, Viewer
 
 
 def _tiles(answer: TrainingAnswer) -> list[KeyFigure]:
@@ -115,22 +116,40 @@ def _assumptions(result: TrainResult, question: PageQuestion) -> list[Premise]:
     return premises.of_command(question, result.assumed, result.assumptions, found)
 
 
-def train_view(result: TrainResult, question: PageQuestion) -> AnswerView:
-    answer, here = result._answer, question.choosing(result.accelerator)
-    sizes, rivals = list[PlotPoint](), list[PlotPoint]()
-    for each in answer.scaling:
-        settings = None if each is answer.best else _resized(answer, each)
-        name = words.hardware_text(each) if each is answer.best else f"{each.setup.cluster.accelerators:,}"
-        sizes += _point(answer, each, name, settings and here | settings)
-    for each in (found.best for found in answer.comparison.searches[1:]):
-        rivals += _point(answer, each, words.hardware_text(each), question.choosing(words.part_of(each)))
-    bars = [time_chart("Where a step goes", result.breakdown_s, show.duration)] if result.fits else []
-    bars.append(memory_chart(result.memory_bytes, result.peak_memory_bytes, result.memory_capacity_bytes))
-    titles = ("Time of the run", "Cost of the run") if result.run_s else ("Time of a step", "Rent an hour")
-    return AnswerView(
-        tiles=_tiles(answer),
-        bars=bars,
-        plots=time_against_cost([*sizes, *rivals], *titles, line=sizes),
-        remedies=list(_remedies(answer, here)),
-        assumptions=_assumptions(result, question),
-    )
+class TrainViewer(Viewer[TrainResult]):
+    def view(self) -> AnswerView:
+        result, question = self.result, self.question
+        answer, here = result._answer, question.choosing(result.accelerator)
+        sizes, rivals = list[PlotPoint](), list[PlotPoint]()
+        for each in answer.scaling:
+            settings = None if each is answer.best else _resized(answer, each)
+            name = words.hardware_text(each) if each is answer.best else f"{each.setup.cluster.accelerators:,}"
+            sizes += _point(answer, each, name, settings and here | settings)
+        for each in (found.best for found in answer.comparison.searches[1:]):
+            rivals += _point(answer, each, words.hardware_text(each), question.choosing(words.part_of(each)))
+        bars = [time_chart("Where a step goes", result.breakdown_s, show.duration)] if result.fits else []
+        bars.append(memory_chart(result.memory_bytes, result.peak_memory_bytes, result.memory_capacity_bytes))
+        titles = ("Time of the run", "Cost of the run") if result.run_s else ("Time of a step", "Rent an hour")
+        return AnswerView(
+            tiles=_tiles(answer),
+            bars=bars,
+            plots=time_against_cost([*sizes, *rivals], *titles, line=sizes),
+            remedies=list(_remedies(answer, here)),
+            assumptions=_assumptions(result, question),
+        )
+
+    def as_plan(self) -> Fields | None:
+        fields = self.question.as_plan("training")
+        return (
+            fields and {"cluster.accelerators": str(self.result.accelerators)} | fields
+        )  # `plan` would choose a count
+
+    def has_launch(self) -> bool:
+        return self.result.launch is not None
+
+    def later_parts(self) -> LaterParts:
+        best, cluster = self.result._answer.best, self.result._answer.best.setup.cluster
+        fabric = {name: getattr(cluster, name) for name in ("accelerators", "routing", "oversubscription")}
+        fabric |= {"network": cluster.network_bytes_per_s, "flows_per_connection": cluster.flows_per_connection}
+        workload = chain.workload_of("training", pinned(best), best.setup.model, cluster.node, **fabric)
+        yield from chain.parts_around(chain.followed(workload, self.result._answer.found.constants))

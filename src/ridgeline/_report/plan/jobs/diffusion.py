@@ -57,6 +57,9 @@ class DiffusionReport(JobReport):
     def launch_section(self) -> Section | None:
         return words.xdit_section(self.fleet, self.service.sizer.sampling) if self.service.fleet else None
 
+    def pace_range(self) -> str:
+        return super().pace_range() or f"one alone: 80% range {show.span(self.fleet.request_range_s, show.duration)}"
+
     def speed_tile(self) -> Tile:
         fleet, job = self.fleet, self.service.sizer.job
         if fleet.overloaded:

@@ -128,7 +128,8 @@ class RlReport(SteppedReport):
 
     def sections(self) -> list[Section]:
         marked = [
-            (arrangement(step), " (planned)" * (step is self.rl.search.best)) for step in self.rl.search.alternatives
+            (arrangement(step), " (planned)" if step is self.rl.search.best else "")
+            for step in self.rl.search.alternatives
         ]
         marked += [(self.better, " (better)")] if self.better else []
         rows = [

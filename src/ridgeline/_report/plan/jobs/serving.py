@@ -66,7 +66,8 @@ class ServingReport(JobReport):
         return cast(Serving, self.plan.run.job)
 
     def outcome(self) -> str:
-        return f"{self.plan.workload.model.name} serves {load_name(self.serving.sizing.load)}"
+        took = f" in {show.duration(self.serving.wall_s)}" if self.plan.run.ends else ""
+        return f"{self.plan.workload.model.name} serves {load_name(self.serving.sizing.load)}{took}"
 
     def _fleet_and_bad_days(self) -> list[Section]:
         """As `serve` shows them."""
@@ -98,6 +99,10 @@ class ServingReport(JobReport):
     def launch_section(self) -> Section | None:
         command = self.serving.option.launch if self.serving.option else None
         return Section("Launch it", [Paragraph("Start each replica with:"), Code(command)]) if command else None
+
+    def pace_range(self) -> str:
+        ends = self.serving.sizing.options[0].capacity_range_requests_per_s
+        return super().pace_range() or f"capacity: 80% range {show.span(ends, show.number)} a second"
 
     def speed_tile(self) -> Tile:
         demand, load, option = self.serving.demand, self.serving.sizing.load, self.serving.sizing.options[0]
