@@ -47,6 +47,9 @@ SCRIPTS = {
     "the model last": " ".join(["vllm serve", *FLAGS, "Qwen/Qwen3-32B"]),
     "the model after a switch": " ".join(["vllm serve --trust-remote-code Qwen/Qwen3-32B", *FLAGS]),
     "systemd": f'[Service]\nEnvironment="HF_HOME=/hub"\nExecStart=/opt/bin/{COMMAND}\nRestart=always\n',
+    "a unit's variables": '[Unit]\nDescription=Chat (prod)\n[Service]\nEnvironment="M=Qwen/Qwen3-32B" TP=2\n'
+    "ExecStart=/opt/bin/vllm serve ${M} \\\n# a note\n  -tp ${TP} --max-num-seqs 64 --kv-cache-dtype fp8\n",
+    "a shell's arguments": f"""bash -c 'exec vllm serve "$@"' server {COMMAND[11:]}""",
     "a loop that only waits": f"{COMMAND} &\nfor i in 1 2; do sleep 1 && curl localhost >&2; done",
     "options alone": "model: Qwen/Qwen3-32B\ntensor-parallel-size: 2\nmax_num_seqs: 64\nkv-cache-dtype: fp8\n",
 }
@@ -67,6 +70,15 @@ MANIFESTS = {
         {"kind": "HorizontalPodAutoscaler", "spec": {"scaleTargetRef": {"name": "chat"}, "maxReplicas": 3}},
     ],
     "two that are alike": [deployment(f"zone-{count}", count, command=COMMAND.split()) for count in (1, 2)],
+    "a pod for each host": [
+        deployment(replicas=6, command=["sh", "-c", COMMAND + " --nnodes 2 --node-rank ${HOSTNAME##*-}"])
+    ],
+    "a reference in a variable": [
+        deployment(
+            command=[*COMMAND.split(), "-tp", "$(TP)"], env=[{"name": "A", "value": 2}, {"name": "TP", "value": "$(A)"}]
+        )
+    ],
+    "compose's scale": [{"services": {"a": {"entrypoint": "vllm serve", "command": COMMAND[11:], "scale": 3}}}],
     "groups": [{"kind": "LeaderWorkerSet", "spec": {"replicas": 3, "leaderWorkerTemplate": GROUP}}],
     "compose": [{"services": {"a": {"image": "vllm/vllm-openai", "command": COMMAND[11:], "deploy": {"replicas": 3}}}}],
 }
@@ -224,6 +236,15 @@ def test_what_cannot_be_priced_is_named_and_no_secret_is(tmp_path):
         ("vllm serve meta-llama/Llama-3.1-70B -tp 2", 2, "length-over-cache", "131,072 tokens"),
         ("vllm serve Qwen/Qwen3-8B --max-model-len 1024", 1, "requests-too-long", "refuses 100%"),
         ("vllm serve Qwen/Qwen3-8B --max-model-len 65536", 1, "length-over-context", "40,960 tokens"),
+        ("vllm serve Qwen/Qwen3-8B --swap-space 4", 1, "removed-flag", "Drop it"),
+        ("vllm serve Qwen/Qwen3-8B -q awq", 1, "not-quantized", "Qwen/Qwen3-8B is not one"),
+        (
+            "vllm serve Qwen/Qwen3-8B --no-enable-chunked-prefill --max-num-batched-tokens 8192",
+            1,
+            "length-over-budget",
+            "40,960 tokens",
+        ),
+        ("trtllm-serve Qwen/Qwen3-8B --max_num_tokens 512", 1, "prompts-too-long", "refuses 100%"),
         ("sglang serve Qwen/Qwen3-30B-A3B --tp 2 --dp 2 --enable-dp-attention", 2, "removed-flag", "--attn-dp-size"),
     ],
 )
@@ -255,6 +276,11 @@ def test_what_would_not_start_or_serve_is_said_first(words, gpus, code, says, tm
         ([deployment(command=[*COMMAND.split(), "--config", "/c.yaml"])], "--config /c.yaml, which is not beside it"),
         ([deployment(command=[*COMMAND.split(), "--disaggregation-mode", "decode"])], "only a decode pool"),
         (["replicas: {{ .Values.replicas }}"], "helm template"),
+        ([{"kind": "Kustomization", "resources": [], "patches": []}], "has patches.*kubectl kustomize"),
+        ([{"services": {"llm": {"command": "-tp 4"}}}], "llm changes a service.*docker compose config"),
+        ([deployment(command=COMMAND.split(), resources={"limits": {"amd.com/gpu": 2}})], "on: is needed.*amd.com"),
+        ([deployment(image="ghcr.io/ggml-org/llama.cpp:server", args=["-m", "Qwen3-8B-F16.gguf"])], "on: is needed"),
+        ([deployment(command=["vllm"], env=[{"name": "A", "value": "$(A)$(A)"}] * 40)], "letters in one value"),
         (["replicaCount: 2"], "neither a Kubernetes manifest nor an engine's options"),
         (["kind: [Deployment"], "not valid YAML at line 1"),
     ],

@@ -55,6 +55,7 @@ class Deployment:
     warnings: list[str] = field(default_factory=list)
     before: list[Section] = field(default_factory=list)  # the answer's own sections
     after: list[Section] = field(default_factory=list)  # its first
+    lead: str = ""  # before the verdict
     unsaid: Code | None = None  # the launch command, where the user has one or was written one
 
     def around(self, describe: Callable[[], Document]) -> Callable[[], Document]:
@@ -64,7 +65,8 @@ class Deployment:
         document = describe()
         own = [replace(each, shown="in-full") if self.unsaid in each.blocks else each for each in document.sections]
         leading, rest = ([each for each in own if (each.shown == "always") == first] for first in (True, False))
-        return replace(document, sections=[*self.before, *leading, *self.after, *rest])
+        sections = [*self.before, *leading, *self.after, *rest]
+        return replace(document, verdict=self.lead + document.verdict, sections=sections)
 
 
 def _slower_when_recorded(question: ServingQuestion, sizing: Sizing) -> "list[SlowerThanPredicted]":
@@ -79,9 +81,9 @@ def _slower_when_recorded(question: ServingQuestion, sizing: Sizing) -> "list[Sl
 
 
 def _add_config(deployment: Deployment, question: ServingQuestion, sizing: Sizing, *, full: bool) -> None:
-    from ridgeline._report.deploy.config import config_alerts, config_section, config_warnings
+    from ridgeline._report.deploy.config import config_alerts, config_section, config_warnings, verdict_lead
     from ridgeline._report.deploy.like import slower_alert
-    from ridgeline._serving.configs.faults import config_faults
+    from ridgeline._serving.configs.faults import config_faults, gravest
 
     assert question.config
     config, settings = question.config, question.config.settings.values()
@@ -100,6 +102,8 @@ def _add_config(deployment: Deployment, question: ServingQuestion, sizing: Sizin
         model_matched_by_name=config.named.by_name,
         slower_when_recorded=(slower := _slower_when_recorded(question, sizing)),
     )
+    if (fault := gravest(faults, sizing.job.percentile)) and not question.flags.write:
+        deployment.lead = verdict_lead(fault)
     deployment.alerts += [slower_alert(slower)] if slower else []
     deployment.alerts += config_alerts(config, faults)
     deployment.warnings += config_warnings(config, rewritten=bool(question.flags.write))

@@ -107,6 +107,9 @@ def test_the_engines_refuse_what_earlier_commands_had(vllm, sglang):
 @pytest.mark.parametrize("engine", ["vllm", "sglang"])
 def test_every_flag_that_is_listed_is_the_engines(engine, request):
     theirs, ours = [flag.lstrip("-") for flag in request.getfixturevalue(engine).flags], engine_flags()[engine]
-    assert {*ours["aliases"].values(), *ours.get("removed", ())} <= set(theirs)
+    assert set(ours["aliases"].values()) <= set(theirs)
+    # SGLang keeps a removed flag in its parser, to refuse it by name. vLLM drops it, and would take a prefix.
+    listed = [flag for flag in ours["removed"] if fnmatch.filter(theirs, f"{flag}*")]
+    assert listed == (list(ours["removed"]) if engine == "sglang" else [])
     assert [alias for alias in ours["aliases"] if not fnmatch.filter(theirs, f"{alias}*")] == []
     assert [pattern for pattern in ours["harmless"] if not fnmatch.filter(theirs, pattern)] == []

@@ -28,10 +28,21 @@ def _fault_text(fault: ConfigFault, config: ServiceConfig) -> str:
     )
     match fault.code:
         case "removed-flag":
-            return f"{_engine(config)} will not start with {key}. Use {fault.detail}."
+            return (
+                f"{_engine(config)} will not start with {key}. {f'Use {fault.detail}' if fault.detail else 'Drop it'}."
+            )
+        case "not-quantized":
+            return f"It will not start: {key} needs a checkpoint in that format, and {fault.detail} is not one."
+        case "length-over-budget":
+            return f"It will not start: without chunked prefill, {key} must reach the longest request, {needed} tokens."
+        case "prompts-too-long":
+            return (
+                f"Without chunked prefill, a budget of {limit} tokens refuses {show.percent(fault.refused_share)} of "
+                f"these prompts, which reach {needed}. Raise --max_num_tokens, or add --enable_chunked_prefill."
+            )
         case "layout":
             return f"It will not start: {fault.detail}"
-        case "accelerators" if (fault.limit or 0) < (fault.needed or 0):
+        case "accelerators" if fault.stops_start:
             return f"It will not start: a replica needs {needed} accelerators, and with {key} it has {limit}."
         case "accelerators":
             return f"With {key} a replica holds {limit} accelerators, and uses {needed}. The idle ones are not priced."
@@ -49,6 +60,11 @@ def _fault_text(fault: ConfigFault, config: ServiceConfig) -> str:
             return f"{key} refuses {show.percent(fault.refused_share)} of these requests, which reach {needed} tokens."
         case "small-cache":
             return f"{key} is the whole cache, and a full batch needs {needed} tokens. It is priced with room for that."
+
+
+def verdict_lead(fault: ConfigFault) -> str:
+    what = "will not start" if fault.stops_start else f"refuses {show.percent(fault.refused_share)} of the requests"
+    return f"As written, it {what}. With that mended: "
 
 
 def config_alerts(config: ServiceConfig, faults: Sequence[ConfigFault]) -> Iterator[str]:

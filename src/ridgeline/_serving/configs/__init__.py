@@ -12,7 +12,7 @@ from ridgeline._base.script_words import UNKNOWN
 from ridgeline._serving.configs.call import EngineCall
 from ridgeline._serving.configs.dialects import DIALECTS
 from ridgeline._serving.configs.naming import NamedModel, named_hardware, named_model
-from ridgeline._serving.configs.reading import PoolReading, shown
+from ridgeline._serving.configs.reading import PoolReading, shown, whole_number
 from ridgeline._serving.configs.sources import engine_calls
 from ridgeline._serving.engine.profiles import ENGINES, default_batching, find_engine, release_of
 from ridgeline._serving.engine.replica import Replica
@@ -25,7 +25,9 @@ from ridgeline._spec.models import load_model
 from ridgeline._spec.serving_job import LAYOUT_OPTIONS, LIMIT_OPTIONS, PREFILL_OPTIONS
 
 _OF_PROMPTS = ("prefix_caching", "kv_offload", "chunked_prefill")  # with two pools, these matter where prompts are read
-_OWN_IMAGES = r"(vllm-openai[\w-]*|lmsysorg/sglang[\w-]*):v\d+\."  # whose tags are the engine's releases
+_NOT_FOR_NVIDIA = re.compile(
+    r"amd\.com/|rocm|vllm-(openai-)?(cpu|tpu|xpu)|llama\.cpp:server(-b\d+)?$"
+)  # a resource or an image
 # A flag for the first makes a file's word on the others void.
 _SUPERSEDES = {
     "engine": ("gpu_memory_utilization", "engine_version"),
@@ -55,7 +57,7 @@ class ServiceConfig:
     @property
     def longest_tokens(self) -> int:
         """The length that the file allows a request, or 0."""
-        return int(str(key.value)) if (key := self.pools[-1].longest) else 0
+        return whole_number(self.pools[-1].longest) or 0
 
     @property
     def files(self) -> list[str]:
@@ -138,7 +140,12 @@ class ServiceConfig:
 def _is_worker(call: EngineCall) -> bool:
     """One of a replica's later hosts."""
     rank = call.keys.get("node-rank") or call.keys.get("data-parallel-start-rank")
-    return "headless" in call.keys or bool(rank and str(rank.value).isdecimal() and str(rank.value) != "0")
+    return "headless" in call.keys or bool(whole_number(rank))
+
+
+def _names(key: ConfigKey) -> list[str]:
+    """A server may answer to several."""
+    return [str(key.value), *str(key.value).split()]
 
 
 def _model(call: EngineCall, flags: Mapping[str, object]) -> NamedModel:
@@ -150,7 +157,7 @@ def _model(call: EngineCall, flags: Mapping[str, object]) -> NamedModel:
         raise InputError(f"is needed, since {call.place.file} names no model.", "model")
     if UNKNOWN in str(key.value):
         raise InputError(f"is needed, since {key.key} in {key.file} is {shown(key).value}.", "model")
-    return named_model(key, [str(hint.value) for hint in hints if hint])
+    return named_model(key, [name for hint in hints if hint for name in _names(hint)])
 
 
 def _pool(call: EngineCall, model: Model, flags: Mapping[str, object]) -> PoolReading:
@@ -165,14 +172,26 @@ def _pool(call: EngineCall, model: Model, flags: Mapping[str, object]) -> PoolRe
     return pool
 
 
+def _pods_of_replica(call: EngineCall) -> int:
+    """Outside a LeaderWorkerSet, a count is of pods: all of a replica's, where each finds its own rank."""
+    rank = call.keys.get("node-rank")
+    if call.place.hosts > 1 or rank is None or whole_number(rank) is not None:
+        return 1
+    return whole_number(call.keys.get("nnodes")) or 1
+
+
 def _replicas(pools: Sequence[PoolReading], option: str) -> ConfigSetting:
     """Of commands that are alike, each as often as its workload asks."""
     total, first = 0, pools[0].call.place
     for pool in pools:
         key = pool.call.place.replicas
-        if key and not str(key.value).isdecimal() and option not in pool.flags:
+        if key and whole_number(key) is None and option not in pool.flags:
             raise InputError(f"is needed, since {key.key} in {key.file} is {shown(key).value}.", option)
-        total += pool.copies * (int(str(key.value)) if key and str(key.value).isdecimal() else 1)
+        stated = whole_number(key)
+        total += pool.copies * (1 if stated is None else -(-stated // _pods_of_replica(pool.call)))
+        most = pool.call.place.most_replicas
+        if most and whole_number(most) != stated and option not in pool.flags and not pool.call.place.priced_with:
+            pool.leaves_out(most, f"{stated}, with no autoscaler")
     if not total and option not in pools[0].flags:
         raise InputError(f"is needed, since {first.file} asks for none.", option)
     if first.replicas and total == first.replicas.value:
@@ -228,10 +247,15 @@ def _surroundings(pool: PoolReading, flags: Mapping[str, object]) -> dict[str, C
     if place.hardware:
         hardware = None if "on" in flags else named_hardware(place.hardware)
         settings["on"] = ConfigSetting("on", hardware, shown(place.hardware), "file")
-    tag = place.image.partition("@")[0].rpartition("/")[2].partition(":")[2]
-    theirs, newest = release_of(tag), release_of(ENGINES[pool.call.engine].release)
-    if theirs and newest and theirs < newest and re.search(_OWN_IMAGES, place.image):
-        settings["engine_version"] = ConfigSetting("engine_version", tag, ConfigKey(file, "image", place.image), "file")
+    signs = filter(_NOT_FOR_NVIDIA.search, [place.accelerators.key if place.accelerators else "", place.image])
+    if (sign := next(signs, None)) and "on" not in settings and "on" not in flags:
+        raise InputError(
+            f"is needed, since {file} has {sign}, which is not for NVIDIA's GPUs, and names no part.", "on"
+        )
+    theirs, newest = release_of(place.release), release_of(ENGINES[pool.call.engine].release)
+    if theirs and newest and theirs < newest:
+        image = ConfigKey(file, "image", place.image)
+        settings["engine_version"] = ConfigSetting("engine_version", place.release, image, "file")
     if "speculative_tokens" not in pool.settings:
         settings.pop("acceptance", None)
     return settings

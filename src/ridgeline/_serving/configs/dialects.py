@@ -5,7 +5,8 @@ import re
 from collections.abc import Callable
 
 from ridgeline._base.units import GIB, MIB
-from ridgeline._serving.configs.reading import PoolReading
+from ridgeline._serving.configs.reading import PoolReading, whole_number
+from ridgeline._serving.engine.profiles import ENGINES
 from ridgeline._serving.launch.refusals import Role
 from ridgeline._spec.config_facts import ConfigKey
 from ridgeline._spec.model import Model
@@ -21,8 +22,13 @@ _QUANTIZERS = {  # in order
     "bitsandbytes": "nf4",
 }
 _CACHES = {"^fp8|^q8_0$": "fp8", "fp4": "fp4", "^q4_": "int4", "^f32$": "fp32"}
+_TRTLLM_GRAPH_SEQUENCES = 128  # unless it is told
 _USUAL_CACHES = ("auto", "bf16", "bfloat16", "f16", "float16")
 _ROLES: dict[str, Role] = {"prefill": "prefill", "decode": "decode", "kv_producer": "prefill", "kv_consumer": "decode"}
+_TRTLLM_ROLES: dict[Role, str] = {
+    "prefill": "prefill|context|ctx",
+    "decode": "decode|generation|(?<![a-z])gen(?![a-z])",
+}
 
 
 def _matched(patterns: dict[str, str], text: str) -> str | None:
@@ -198,10 +204,26 @@ def _sglang(pool: PoolReading, model: Model) -> None:
 
 def _trtllm_graphs(pool: PoolReading) -> None:
     """They are priced for every batch."""
-    padded, most = pool.switch("cuda-graph-config.enable-padding"), pool.whole("cuda-graph-config.max-batch-size")
-    sequences = pool.whole("max-batch-size", "max_num_seqs")
-    if not padded or (most or 0) < (sequences or 0):
-        pool.lacks("cuda_graph_config", "padded graphs up to the batch limit")
+    padded = pool.switch("cuda-graph-config.enable-padding")
+    sizes = [int(size) for size in re.findall(r"\d{1,9}", pool.text("cuda-graph-config.batch-sizes") or "")]
+    most = pool.whole("cuda-graph-config.max-batch-size", least=0) or max(sizes, default=_TRTLLM_GRAPH_SEQUENCES)
+    sequences = pool.whole("max-batch-size", "max_num_seqs") or ENGINES["trtllm"].batching.max_num_seqs
+    if not padded or most < sequences:
+        key = ConfigKey(str(pool.call.place.file), "cuda_graph_config", f"up to {most}" if padded else "not padded")
+        pool.leaves_out(key, "padded graphs up to the batch limit")
+
+
+def _trtllm_role(pool: PoolReading) -> None:
+    """Its proxy tells the pools apart by their addresses, so without a flag only a name says which this is."""
+    names = [pool.text("disaggregation-mode"), pool.text("server-role")]  # the first is Dynamo's
+    if transfer := pool.under("cache-transceiver-config"):
+        names += [pool.call.place.name, pool.call.options_name, pool.call.place.file.name]
+    for name in filter(None, names):
+        roles = [role for role, sign in _TRTLLM_ROLES.items() if re.search(sign, name.lower())]
+        pool.role = roles[0] if len(roles) == 1 else None
+        if pool.role or name in ("agg", "pd", "prefill_and_decode"):
+            pool.accept(*transfer)
+            return
 
 
 def _trtllm(pool: PoolReading, model: Model) -> None:
@@ -224,9 +246,7 @@ def _trtllm(pool: PoolReading, model: Model) -> None:
     _trtllm_graphs(pool)
     if pool.text("backend") not in (None, "pytorch"):
         pool.unpriced("backend")
-    if pool.under("cache-transceiver-config"):
-        names = f"{pool.call.place.name} {pool.call.place.file.name}".lower()
-        pool.role = next((_ROLES[each] for each in ("prefill", "decode") if each in names), None)
+    _trtllm_role(pool)
     pool.longest = _tokens(pool, "max-seq-len")
 
 
@@ -234,26 +254,29 @@ def _llamacpp(pool: PoolReading, model: Model) -> None:
     """It deals layers to every accelerator that it sees."""
     devices = pool.call.place.accelerators or pool.call.place.priced_with.get("accelerators")
     mode = pool.text("split-mode") or "layer"
-    if devices and str(devices.value).isdecimal() and mode != "none":
-        pool.infers("pp" if mode == "layer" else "tp", max(int(str(devices.value)), 1), devices)
+    if devices and (count := whole_number(devices)) and mode != "none":
+        pool.infers("pp" if mode == "layer" else "tp", count, devices)
     if pool.text("cache-type-v") != pool.text("cache-type-k"):
         pool.unpriced("cache-type-v", "the keys are")
     _cache_precision(pool, "cache-type-k")
-    if pool.text("parallel", "max_num_seqs") != "-1":
-        _count(pool, "max_num_seqs", "parallel")
+    slots = None if pool.text("parallel", "max_num_seqs") == "-1" else _count(pool, "max_num_seqs", "parallel")
     tokens = _count(pool, "max_num_batched_tokens", "batch-size")
     if pool.whole("ubatch-size") not in (None, tokens):
         pool.unpriced("ubatch-size")
     pool.sets("prefix_caching", pool.switch("cache-prompt"), "cache-prompt")
     _drafts(pool, "spec-draft-n-max", "spec-draft-model", "spec-type")
-    _embeds(pool, model, "embeddings", "true")
+    _embeds(pool, model, "embeddings", "true", "1")
     layers = pool.text("n-gpu-layers") or "all"
     if layers.isdecimal() and int(layers) < model.body.layers:
         pool.unpriced("n-gpu-layers", "all")
     if pool.text("cache-ram") not in (None, "-1"):
         ranks = math.prod(int(str(each.value)) for name, each in pool.settings.items() if name in ("tp", "pp"))
         _offload(pool, "cache-ram", MIB / ranks)
-    pool.cache_limit = _tokens(pool, "ctx-size")
+    if pool.text("flash-attn") not in (None, "True", "on", "auto", "1"):
+        pool.unpriced("flash-attn", "on")
+    pool.cache_limit = cache = _tokens(pool, "ctx-size")
+    if cache and (total := whole_number(cache)) and slots and slots > 1 and not pool.switch("kv-unified"):
+        pool.longest = ConfigKey(cache.file, f"A slot's share of {cache.key} {total}", total // slots)
 
 
 DIALECTS: dict[str, Callable[[PoolReading, Model], None]] = {

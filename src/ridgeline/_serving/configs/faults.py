@@ -1,17 +1,19 @@
 """Where a config would not start, or would not serve the load as it was priced."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from ridgeline._serving.configs import ServiceConfig
 from ridgeline._serving.configs.call import engine_flags
-from ridgeline._serving.configs.reading import PoolReading, shown
+from ridgeline._serving.configs.reading import PoolReading, shown, whole_number
 from ridgeline._serving.launch.refusals import start_refusal
 from ridgeline._serving.simulator.fleet import Fleet
 from ridgeline._serving.simulator.priced_replica import TokenReplica
 from ridgeline._serving.traffic.load import Load, Shape
 from ridgeline._spec.config_facts import ConfigKey
+from ridgeline._spec.models import catalog_configs
 from ridgeline._spec.serving_job import LAYOUT_OPTIONS
 
 _SAMPLE_REQUESTS = 4000
@@ -29,51 +31,90 @@ class ConfigFault:
         "length-over-cache",
         "length-over-context",
         "requests-too-long",
+        "prompts-too-long",
+        "length-over-budget",
+        "not-quantized",
         "small-cache",
     ]
     key: ConfigKey | None = None
     limit: float | None = None  # the accelerators or the tokens that there are
     needed: float | None = None
     refused_share: float | None = None  # of the requests
-    detail: str | None = None  # what the engine takes instead, or why it refuses
+    detail: str | None = None  # what the engine takes instead, why it refuses, or the checkpoint
+
+    @property
+    def stops_start(self) -> bool:
+        if self.code == "accelerators":
+            return (self.limit or 0) < (self.needed or 0)
+        return self.code in ("removed-flag", "layout", "length-over-cache", "length-over-budget", "not-quantized")
+
+
+def _refused_share(load: Load, tokens: int, *, with_answers: bool) -> float:
+    drawn = load.log.requests if load.log else load.draw(_SAMPLE_REQUESTS)
+    lengths = drawn.input_tokens + drawn.output_tokens if with_answers else drawn.input_tokens
+    return float((lengths > tokens).mean())
+
+
+def _unchunked_faults(pool: PoolReading, priced: TokenReplica, load: Load, longest: int) -> Iterator[ConfigFault]:
+    """A prompt that is read whole must fit one iteration's budget. vLLM and SGLang raise that, unless told."""
+    budget = None if "max_num_batched_tokens" in pool.flags else pool.settings.get("max_num_batched_tokens")
+    tokens, most = priced.batching.max_num_batched_tokens, load.longest.input_tokens
+    if pool.call.engine == "vllm" and budget and "chunked_prefill" in pool.settings and tokens < longest:
+        yield ConfigFault("length-over-budget", budget.source, limit=tokens, needed=longest)
+    reads_prompts = pool.call.engine == "trtllm" and pool.role != "decode"
+    if reads_prompts and most > tokens and (share := _refused_share(load, tokens, with_answers=False)):
+        yield ConfigFault("prompts-too-long", limit=tokens, needed=most, refused_share=share)
 
 
 def _length_faults(pool: PoolReading, priced: TokenReplica, load: Load) -> Iterator[ConfigFault]:
     key, cache_tokens = pool.longest, priced.costs.kv_capacity_tokens
-    longest = int(str(key.value)) if key else priced.replica.model.max_context
+    longest = whole_number(key) if key else priced.replica.model.max_context
     if longest and pool.call.engine == "vllm" and not priced.holds(Shape(longest - 1, 1)):
         yield ConfigFault("length-over-cache", key, limit=cache_tokens, needed=longest)
     context = priced.replica.model.max_context
     if longest and context and longest > context and pool.call.engine == "vllm":
         yield ConfigFault("length-over-context", key, limit=context, needed=longest)
     most = load.longest.input_tokens + load.longest.output_tokens
-    if key and longest and most > longest:
-        drawn = load.log.requests if load.log else load.draw(_SAMPLE_REQUESTS)
-        if share := float((drawn.input_tokens + drawn.output_tokens > longest).mean()):
-            yield ConfigFault("requests-too-long", key, limit=longest, needed=most, refused_share=share)
-    if pool.cache_limit and (limit := int(str(pool.cache_limit.value))):
+    if key and longest and most > longest and (share := _refused_share(load, longest, with_answers=True)):
+        yield ConfigFault("requests-too-long", key, limit=longest, needed=most, refused_share=share)
+    if not priced.batching.enable_chunked_prefill:
+        yield from _unchunked_faults(pool, priced, load, longest or 0)
+    if limit := whole_number(pool.cache_limit):
         needed = min(priced.batching.max_num_seqs * (load.shape.input_tokens + load.shape.output_tokens), cache_tokens)
         if limit < int(needed):
             yield ConfigFault("small-cache", pool.cache_limit, limit=limit, needed=needed)
 
 
 def _pool_faults(config: ServiceConfig, pool: PoolReading, priced: TokenReplica, load: Load) -> Iterator[ConfigFault]:
-    place, replica = pool.call.place, priced.replica
+    place, keys, replica = pool.call.place, pool.call.keys, priced.replica
     if place.part:
         yield ConfigFault("part-of-accelerator", place.part)
     removed = {} if replica.engine_version else engine_flags()[pool.call.engine].get("removed", {})
-    for name in removed.keys() & pool.call.keys.keys():
-        yield ConfigFault("removed-flag", shown(pool.call.keys[name]), detail=removed[name])
+    for name in (name for name in keys if name.partition(".")[0] in removed):
+        yield ConfigFault("removed-flag", shown(keys[name]), detail=removed[name.partition(".")[0]] or None)
+    method, stored = keys.get("quantization"), config.named.model
+    is_published = stored.checkpoint == catalog_configs().get(stored.name, {}).get("hub") and stored.checkpoint
+    if method and is_published and not stored.precision.quantized and re.search("awq|gptq", str(method.value)):
+        yield ConfigFault("not-quantized", shown(method), detail=stored.checkpoint)
     if refusal := start_refusal(replica, pool.role):
         yield ConfigFault("layout", detail=refusal)
     as_written = not any(prefix + name in config.flags for name in LAYOUT_OPTIONS for prefix in ("", "prefill_"))
-    if as_written and place.accelerators and str(place.accelerators.value).isdecimal():
-        nodes = pool.call.keys.get("nnodes")
-        hosts = int(str(nodes.value)) if nodes and str(nodes.value).isdecimal() else place.hosts
-        given, needed = int(str(place.accelerators.value)) * hosts, replica.accelerators * pool.copies
-        if given != needed:
+    if as_written and (on_host := whole_number(place.accelerators)) is not None:
+        hosts = whole_number(keys.get("nnodes")) or place.hosts
+        given, needed = on_host * hosts, replica.accelerators * pool.copies
+        backends = [
+            keys[name].value for name in ("distributed-executor-backend", "data-parallel-backend") if name in keys
+        ]
+        has_other_hosts = hosts == 1 and ("ray" in backends or "data-parallel-size-local" in keys)
+        if given > needed or (given < needed and not has_other_hosts):
             yield ConfigFault("accelerators", place.accelerators, limit=given, needed=needed)
     yield from _length_faults(pool, priced, load)
+
+
+def gravest(faults: Sequence[ConfigFault], percentile: float) -> ConfigFault | None:
+    """One that voids the verdict: nothing starts, or more is refused than the targets let go."""
+    grave = (fault for fault in faults if fault.stops_start or (fault.refused_share or 0) > 1 - percentile / 100)
+    return max(grave, key=lambda fault: (fault.stops_start, fault.refused_share or 0), default=None)
 
 
 def config_faults(config: ServiceConfig, fleet: Fleet, load: Load) -> list[ConfigFault]:

@@ -4,7 +4,6 @@ Any mapping with an image or a command counts as a container, so that custom res
 """
 
 import re
-import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -14,6 +13,7 @@ from ridgeline._base.errors import InputError
 from ridgeline._base.files import JsonObject
 from ridgeline._base.script_words import UNKNOWN
 from ridgeline._serving.configs.call import EngineCall, Placement, calls_in_words, calls_of_container
+from ridgeline._serving.configs.variables import Environment, file_variables, split_words, substituted
 from ridgeline._serving.launch.kubernetes import ANNOTATION, GPU_RESOURCES
 from ridgeline._spec.config_facts import ConfigKey
 
@@ -23,6 +23,8 @@ _HARDWARE_LABEL = re.compile(
 )
 _INSTANCE_LABEL = re.compile(r"kubernetes\.io/instance-type$")
 _PART_RESOURCE = re.compile(r"nvidia\.com/(mig-|gpu\.shared)")
+_COMPOSE_KEYS = ("image", "entrypoint", "command", "environment", "env_file", "scale", "deploy", "gpus")
+_PLAIN_KUSTOMIZATION = {"apiVersion", "kind", "metadata", "resources", "namespace", "labels", "commonLabels"}
 _REFERENCE = re.compile(r"\$\$|\$\((\w+)\)")
 
 
@@ -50,6 +52,13 @@ def is_manifest(resources: Sequence[JsonObject]) -> bool:
     return any(each.keys() & {"kind", "services", "containers", "spec"} for each in resources)
 
 
+def refuse_overlay(resource: JsonObject, file: Path) -> None:
+    """Read without its patches, the manifests beside it would be another fleet."""
+    is_one = resource.get("kind") == "Kustomization" or file.stem == "kustomization"
+    if is_one and (changes := sorted(map(str, resource.keys() - _PLAIN_KUSTOMIZATION))):
+        raise InputError(f"{file}: has {changes[0]}. Give what `kubectl kustomize` prints.", "config")
+
+
 def _node_labels(pod: JsonObject) -> Iterator[tuple[str, object]]:
     yield from _mapping(pod.get("nodeSelector")).items()
     required = _at(pod, "affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution")
@@ -69,7 +78,7 @@ class _ManifestWalk:
         return self.of_kind.get(kind, [])
 
     def most_replicas(self, name: str, file: Path) -> ConfigKey | None:
-        """What an autoscaler may give a workload that states no count."""
+        """What an autoscaler may give a workload."""
         for kind, key in (("HorizontalPodAutoscaler", "maxReplicas"), ("ScaledObject", "maxReplicaCount")):
             for scaler in self.all(kind):
                 if _at(scaler, "spec", "scaleTargetRef", "name") == name and (most := _at(scaler, "spec", key)):
@@ -82,7 +91,8 @@ class _ManifestWalk:
         place = Placement(
             file=file,
             name=name,
-            replicas=self.most_replicas(name, file),
+            replicas=(most := self.most_replicas(name, file)),
+            most_replicas=most,
             behind_service=bool(self.all("Service")),
             priced_with={
                 key.removeprefix(ANNOTATION): ConfigKey(str(file), key, value)
@@ -91,27 +101,60 @@ class _ManifestWalk:
             },
             texts={key: str(text) for data in self.maps.values() for key, text in data.items()},
         )
-        return self.inside(resource, place)
+        if "kind" in resource or "services" not in resource:
+            yield from self.inside(resource, place)
+            return
+        for key, service in _mapping(resource["services"]).items():
+            calls, keys = self.compose_service(_mapping(service), replace(place, name=key)), _mapping(service).keys()
+            if not calls and keys & set(_COMPOSE_KEYS) and not keys & {"image", "build"}:
+                cause = "changes a service that is defined elsewhere. Give what `docker compose config` prints."
+                raise InputError(f"{file}: {key} {cause}", "config")
+            yield from calls
+
+    def compose_service(self, service: JsonObject, place: Placement) -> list[EngineCall]:
+        """Compose fills in variables from `.env`, and never from the service's own environment."""
+        outer = Environment(place.file, file_variables(".env", place.file))
+        service = _mapping(_interpolated({key: service[key] for key in _COMPOSE_KEYS if key in service}, outer))
+        variables: JsonObject = {}
+        for source in _items(service.get("env_file")) or [service.get("env_file", "")]:
+            variables |= file_variables(str(_at(source, "path") or source), place.file)
+        stated = service.get("environment")
+        variables |= _mapping(stated)
+        for name, equals, value in (str(each).partition("=") for each in _items(stated)):
+            variables[name] = value if equals else outer.values.get(name)
+        for key, count in (("scale", service.get("scale")), ("deploy.replicas", _at(service, "deploy", "replicas"))):
+            place = place if count is None else replace(place, replicas=ConfigKey(str(place.file), key, count))
+        place = replace(
+            place,
+            image=str(service.get("image") or ""),
+            variables={name: str(value) for name, value in variables.items() if value is not None},
+            unset_variables=outer.defaulted,
+            accelerators=_reserved(service, place),
+        )
+        entry, command = (_words(service.get(key), place) for key in ("entrypoint", "command"))
+        return calls_in_words([*entry, *command], place) if entry else calls_of_container(command, place)
 
     def inside(self, value: object, place: Placement) -> Iterator[EngineCall]:
         for item in _items(value):
             yield from self.inside(item, place)
         node, file = _mapping(value), str(place.file)
-        counts = {"replicas": node.get("replicas"), "deploy.replicas": _at(node, "deploy", "replicas")}
-        for key, count in ({key: node.get(key) for key in ("minReplicas", "maxReplicas")} | counts).items():
-            place = replace(place, replicas=ConfigKey(file, key, count)) if count is not None else place
+        for key in ("minReplicas", "maxReplicas", "replicas"):
+            place = place if node.get(key) is None else replace(place, replicas=ConfigKey(file, key, node[key]))
+        for volume in _items(node.get("volumes")):  # two ConfigMaps may have files of one name
+            data = self.maps.get(str(_at(volume, "configMap", "name")), {})
+            place = replace(place, texts={**place.texts, **{key: str(text) for key, text in data.items()}})
         for naming in (_INSTANCE_LABEL, _HARDWARE_LABEL):  # the later wins
             for label, wanted in _node_labels(node):
                 place = replace(place, hardware=ConfigKey(file, label, wanted)) if naming.search(label) else place
         if "workerTemplate" in node and type(node.get("size")) is int:
             place = replace(place, hosts=node["size"])
-        if node.keys() & {"command", "args", "entrypoint"} and (calls := self.container(node, place)):
+        if node.keys() & {"command", "args", "env"} and (calls := self.container(node, place)):
             yield from calls
             return
         skipped = (*_NOT_SERVERS, *(["workerTemplate"] if "leaderTemplate" in node else []))
         for key, member in node.items():
             if key not in skipped and not key.endswith("Probe"):
-                is_part = re.search("(?i)prefill|decode", key)  # a Compose service, or a part of a custom resource
+                is_part = re.search("(?i)prefill|decode", key)  # of a custom resource
                 yield from self.inside(member, replace(place, name=key) if is_part else place)
 
     def variables(self, container: JsonObject, place: Placement) -> dict[str, str]:
@@ -122,9 +165,8 @@ class _ManifestWalk:
         for entry in _items(container.get("env")):
             mapped = _mapping(_at(entry, "valueFrom", "configMapKeyRef"))
             stored = self.maps.get(str(mapped.get("name")), {}).get(str(mapped.get("key")))
-            values[str(_at(entry, "name"))] = _mapping(entry).get("value", stored)
-        composed = container.get("environment")
-        values |= _mapping(composed) | dict(str(each).partition("=")[::2] for each in _items(composed))
+            stated = _at(entry, "value")
+            values[str(_at(entry, "name"))] = stored if stated is None else _expanded(str(stated), values, place)
         return {name: str(value) for name, value in values.items() if value is not None}
 
     def container(self, container: JsonObject, place: Placement) -> list[EngineCall]:
@@ -132,41 +174,42 @@ class _ManifestWalk:
         limits = _mapping(_at(container, "resources", "requests")) | _mapping(_at(container, "resources", "limits"))
         gpus = (ConfigKey(str(place.file), key, limits[key]) for key in GPU_RESOURCES.values() if key in limits)
         parts = (ConfigKey(str(place.file), key, count) for key, count in limits.items() if _PART_RESOURCE.match(key))
-        place = replace(place, accelerators=next(gpus, _reserved(container, place)), part=next(parts, None))
+        place = replace(place, accelerators=next(gpus, None), part=next(parts, None))
         place = replace(place, image=image, variables=variables)
-        entry, command, args = (_words(container.get(key), place) for key in ("entrypoint", "command", "args"))
-        words = [_expanded(word, variables) for word in (*entry, *command, *args)]
-        if entry or (command and "name" in container):  # in Compose, a command follows the image's entry point
-            return calls_in_words(words, place)
-        return calls_of_container(image, words, place)
+        command, args = (_words(container.get(key), place) for key in ("command", "args"))
+        words = [_expanded(word, variables, place) for word in (*command, *args)]
+        return calls_in_words(words, place) if command else calls_of_container(words, place)
+
+
+def _interpolated(value: object, outer: Environment) -> object:
+    if isinstance(value, dict):
+        return {key: _interpolated(member, outer) for key, member in value.items()}
+    if isinstance(value, list):
+        return [_interpolated(member, outer) for member in value]
+    return outer.expanded(value) if isinstance(value, str) else value
 
 
 def _reserved(service: JsonObject, place: Placement) -> ConfigKey | None:
     """The accelerators of a Compose service."""
-    for device in _items(_at(service, "deploy", "resources", "reservations", "devices")):
+    for device in _items(service.get("gpus") or _at(service, "deploy", "resources", "reservations", "devices")):
         if count := _at(device, "count") or len(_items(_at(device, "device_ids"))):
             return ConfigKey(str(place.file), "reserved devices", count)
     return None
 
 
 def _words(value: object, place: Placement) -> list[str]:
-    if not isinstance(value, str):
-        return [str(word) for word in _items(value)]
-    try:
-        return shlex.split(value)
-    except ValueError as error:
-        raise InputError(f"{place.file}: a container's command cannot be split into words: {error}.") from None
+    return split_words(value, place.file) if isinstance(value, str) else [str(word) for word in _items(value)]
 
 
-def _expanded(word: str, variables: Mapping[str, str]) -> str:
-    """As Kubernetes does it. Outside a script, Compose's ${NAME:-default} is its default."""
+def _expanded(word: str, variables: Mapping[str, object], place: Placement) -> str:
+    """As Kubernetes does it."""
 
     def value(match: re.Match[str]) -> str:
-        return "$" if match[1] is None else variables.get(match[1], UNKNOWN + match[0])
+        if match[1] is None:
+            return "$"
+        return UNKNOWN + match[0] if variables.get(match[1]) is None else str(variables[match[1]])
 
-    if whole := re.fullmatch(r"(--[\w-]+=)?\$\{(\w+)(?::?-([^}]*))?\}", word):
-        return (whole[1] or "") + variables.get(whole[2], whole[3] or f"{UNKNOWN}${whole[2]}")
-    return _REFERENCE.sub(value, word)
+    return substituted(word, _REFERENCE, value, place.file)
 
 
 def calls_in_manifests(resources: Sequence[tuple[Path, JsonObject]]) -> list[EngineCall]:
@@ -176,4 +219,6 @@ def calls_in_manifests(resources: Sequence[tuple[Path, JsonObject]]) -> list[Eng
 
 def described(resources: Sequence[JsonObject]) -> list[str]:
     """The kind and name of each, for an error."""
-    return [f"{each.get('kind', 'file')} {_at(each, 'metadata', 'name') or ''}".strip() for each in resources]
+    return [
+        f"{each.get('kind', 'Compose services')} {_at(each, 'metadata', 'name') or ''}".strip() for each in resources
+    ]

@@ -15,7 +15,7 @@ from ridgeline._spec.models import load_model
 from ridgeline._spec.precision import PRECISIONS
 from ridgeline._spec.price_list import catalog_prices
 
-# How publishers name a quantized copy, in order.
+# How publishers name a copy in another precision, in order.
 _QUANTIZED = {
     "mxfp4": "mxfp4",
     "(?:nv)?fp4": "fp4",
@@ -23,6 +23,8 @@ _QUANTIZED = {
     r"(?:quantized\.)?w8a8|(?:gptq-)?int8|q8_0": "int8",
     r"(?:quantized\.)?w4a16|awq|gptq|int4|q4_\w+": "int4",
     "bnb-4bit": "nf4",
+    "bf16": "bf16",
+    "fp?16": "fp16",
 }
 _SUFFIX = re.compile(rf"(?i)[-_.](?:{'|'.join(_QUANTIZED)})(?:[-_](?:dynamic|block|int4|awq|marlin))*$")
 _GGUF_REPOSITORY, _USUAL_GGUF = re.compile(r"(?i)([\w.-]+/[\w.-]+)-GGUF(?::([\w-]+))?"), "Q4_K_M"  # llama.cpp's default

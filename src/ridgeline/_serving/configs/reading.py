@@ -26,6 +26,11 @@ def shown(key: ConfigKey) -> ConfigKey:
     return replace(key, value=text[:_LONGEST_SHOWN])
 
 
+def whole_number(key: ConfigKey | None) -> int | None:
+    """None if there is no key, or it holds something else."""
+    return int(str(key.value)) if key and re.fullmatch(r"[0-9]{1,18}", str(key.value)) else None
+
+
 @dataclass
 class PoolReading:
     call: EngineCall
@@ -71,9 +76,9 @@ class PoolReading:
     def switch(self, name: str) -> bool | None:
         if (text := self.text(name)) is None:
             return None
-        if text.lower() not in ("true", "false"):
+        if text.lower() not in ("true", "false", "1", "0"):
             raise self.refusal(name, "no value")
-        return text.lower() == "true"
+        return text.lower() in ("true", "1")
 
     def refusal(self, name: str, wanted: str) -> InputError:
         key = shown(self.call.keys[name])
@@ -87,16 +92,16 @@ class PoolReading:
     def infers(self, option: str, value: object, key: ConfigKey) -> None:
         self.settings[option] = ConfigSetting(option, value, shown(key), "inferred")
 
+    def leaves_out(self, key: ConfigKey, priced_as: str | None = None) -> None:
+        self._unpriced.append(UnpricedKey(**vars(shown(key)), priced_as=priced_as))
+
     def keep_only(self, *options: str) -> None:
         dropped = [self.settings.pop(option) for option in list(self.settings) if option not in options]
         self._unpriced += [UnpricedKey(**vars(each.source)) for each in dropped if each.value != 1]
 
-    def lacks(self, key: str, priced_as: str) -> None:
-        self._unpriced.append(UnpricedKey(str(self.call.place.file), key, "not set so", priced_as))
-
     def unpriced(self, name: str, priced_as: str | None = None) -> None:
         if key := self.key(name):
-            self._unpriced.append(UnpricedKey(**vars(shown(key)), priced_as=priced_as))
+            self.leaves_out(key, priced_as)
 
     def under(self, prefix: str) -> list[str]:
         return [name for name in self.call.keys if name.startswith(prefix)]
@@ -126,5 +131,6 @@ class PoolReading:
             named, excepted = (
                 any(fnmatchcase(name, each) for each in rules[kind]) for kind in ("variables", "harmless_variables")
             )
-            keys += [ConfigKey(file, name, value)] if named and not excepted else []
+            if named and not excepted and name not in engine_flags()[self.call.engine].get("flag_variables", ()):
+                keys.append(ConfigKey(file, name, value))
         return [*self._unpriced, *(UnpricedKey(**vars(shown(key))) for key in keys)]
