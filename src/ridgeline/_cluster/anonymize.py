@@ -16,9 +16,8 @@ def _aliases(log: AccountingLog, column: Labels, noun: str, others: Iterable[str
 
 def anonymized(log: AccountingLog, nodes: Mapping[str, ListedNode]) -> tuple[AccountingLog, dict[str, ListedNode]]:
     """Each name keeps its code. No answer holds a node's name or a job's id."""
-    partitions = _aliases(
-        log, log.partition, "partition", sorted({p for node in nodes.values() for p in node.partitions})
-    )
+    listed = sorted({partition for node in nodes.values() for partition in node.partitions})
+    partitions = _aliases(log, log.partition, "partition", listed)
     log = replace(
         log,
         user=log.user.renamed(_aliases(log, log.user, "user").__getitem__),

@@ -61,9 +61,8 @@ def example_files() -> dict[str, str]:
         team=team,
     )
     lines = ["JobID|User|Account|Partition|State|Submit|Start|End|TimelimitRaw|NodeList|AllocTRES|TRESUsageInMax"]
-    for stint in sorted(
-        replay(jobs, Rules(node_sizes=(PER_NODE,) * NODES), keep_stints=True).stints, key=lambda s: s.job
-    ):
+    stints = replay(jobs, Rules(node_sizes=(PER_NODE,) * NODES), keep_stints=True).stints
+    for stint in sorted(stints, key=lambda stint: stint.job):
         job, name = stint.job, list(_TEAMS)[team[stint.job]]
         times = "|".join(map(_time, (arrival_s[job], stint.start_s, stint.end_s)))
         nodes = ",".join(f"{node + 1:02}" for node in stint.nodes)

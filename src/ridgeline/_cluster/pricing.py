@@ -97,11 +97,8 @@ class ClusterPrices:
         facility, key = plan_facility(cluster, self.site), node.accelerator.key
         cost = self.cost.model_copy(update={"utilization": min(1.0, utilization)})
         money = plan_money(cluster, facility, prices, prices.offers.get(key), cost, run_s=None, units_per_s=None)
-        owned_usd, meter_w, each = (
-            money.ways["owned"].horizon_usd,
-            facility.provisioned_meter_w,
-            1 / cluster.accelerators,
-        )
+        owned_usd, meter_w = money.ways["owned"].horizon_usd, facility.provisioned_meter_w
+        each = 1 / cluster.accelerators
         self.assumptions += [entry for entry in money.assumptions if entry not in self.assumptions]
         return AcceleratorCost(
             gpu_type=gpu_type or None,

@@ -147,9 +147,8 @@ def _whole_log_replays(demand: QueueDemand, scenery: Scenery, flags: ClusterFlag
         cause = f"{wrong[0]} would leave {pool.nodes + wrong[0]:,} of the pool's {show.plural(pool.nodes, 'node')}."
         raise InputError(f"{cause} It must have from 1 to {limits.CLUSTER_NODES:,}.", "add_nodes")
     summaries, held_s = [], demand.accelerators * demand.jobs.run_s
-    for change, outcome in zip(
-        changes, Replayer(demand, scenery).run([(model, each) for each in changes], "Replaying"), strict=True
-    ):
+    outcomes = Replayer(demand, scenery).run([(model, each) for each in changes], "Replaying")
+    for change, outcome in zip(changes, outcomes, strict=True):
         ran = ~np.isnan(outcome.wait_s)
         own = ran & ~outcome.rented
         accelerators = sum(each.accelerators for each in scenery.pools) + change.added_nodes * pool.per_node
@@ -259,12 +258,8 @@ def study_queue(
     replayer = Replayer(recent, scenery)
     study.trust = fit_models(replayer, [flags.scheduler] if flags.scheduler else schedulers)
     study.shown = recent, replayer.run([(study.trust.plausible[0], WhatIf())], "Replaying")[0]
-    if (
-        study.trust.jobs >= FEWEST_JOBS
-        and recent.span_s >= SHORTEST_SPAN_S
-        and study.trust.simulated_wait_s.mean is not None
-    ):
-        _weigh_remedies(
-            study, replayer, prices, flags, sharers(jobs).names, records, search=not (is_sampled and flags.asks_what_if)
-        )
+    is_enough = study.trust.jobs >= FEWEST_JOBS and recent.span_s >= SHORTEST_SPAN_S
+    if is_enough and study.trust.simulated_wait_s.mean is not None:
+        search = not (is_sampled and flags.asks_what_if)
+        _weigh_remedies(study, replayer, prices, flags, sharers(jobs).names, records, search)
     return study

@@ -54,9 +54,8 @@ def _one_place(causes: Sequence[HostCause]) -> str | None:
     for place, time_s in largest_by(in_python, lambda one: one.source)[:1]:
         if time_s >= least_s:
             return f"Speed up the host code of {place}, run it less often, or move it off this thread."
-    for operator, time_s in largest_by((one for one in causes if one.work == "operators"), lambda one: one.operator)[
-        :1
-    ]:
+    in_operators = [cause for cause in causes if cause.work == "operators"]
+    for operator, time_s in largest_by(in_operators, lambda one: one.operator)[:1]:
         if time_s >= least_s:
             share = show.percent(time_s / _total_s(causes))
             return f"Look into {operator}, whose work on the host is {share} of the wait."

@@ -3,11 +3,12 @@
 import math
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from ridgeline._cost.graph.backward import backward
 from ridgeline._cost.graph.feed_forward import experts_touched
 from ridgeline._cost.graph.parts import vector
-from ridgeline._cost.operators import Kernel, Product
+from ridgeline._cost.operators import Kernel, Kind, Product
 from ridgeline._evidence.traces.operator_inputs import OperatorFamily, OperatorInputs, TensorInput, family_of
 
 _ARITHMETIC = {"bfloat16": "bf16", "half": "fp16", "float8": "fp8", "signed char": "int8", "float": "fp32"}
@@ -32,6 +33,11 @@ def _arithmetic(tensor: TensorInput) -> str:
     return name
 
 
+def _multiplying(inputs: OperatorInputs, kind: Kind, shape: Product, moved_bytes: float, like: TensorInput) -> Kernel:
+    name, arithmetic = inputs.name, _arithmetic(like)
+    return Kernel(name=name, kind=kind, flops=shape.flops, moved_bytes=moved_bytes, arithmetic=arithmetic, shape=shape)
+
+
 def _product(inputs: OperatorInputs) -> Kernel:
     left, right = _tensors(inputs, *((1, 2) if "add" in inputs.name else (0, 1)))
     (*batch, rows, depth), (*_, inner, columns) = left.shape, right.shape
@@ -40,14 +46,7 @@ def _product(inputs: OperatorInputs) -> Kernel:
     shape = Product(rows=rows, depth=depth, columns=columns, batch=math.prod(batch))
     result_bytes = math.prod(batch) * rows * columns * max(left.element_bytes, 2)
     moved_bytes = left.size_bytes + right.size_bytes + result_bytes
-    return Kernel(
-        name=inputs.name,
-        kind="matrix",
-        flops=shape.flops,
-        moved_bytes=moved_bytes,
-        arithmetic=_arithmetic(left),
-        shape=shape,
-    )
+    return _multiplying(inputs, "matrix", shape, moved_bytes, left)
 
 
 def _experts(inputs: OperatorInputs) -> Kernel:
@@ -60,10 +59,8 @@ def _experts(inputs: OperatorInputs) -> Kernel:
     columns = up_columns * (1 + down.elements / up.elements)  # a count of values, even where two share a byte
     shape = Product(rows=tokens * top_k / touched, depth=width, columns=columns, batch=touched)
     moved_bytes = touched / experts * (up.size_bytes + down.size_bytes) + 2 * hidden.size_bytes
-    arithmetic = _arithmetic(up if up.dtype.startswith("float8") and up_depth == width else hidden)
-    return Kernel(
-        name=inputs.name, kind="experts", flops=shape.flops, moved_bytes=moved_bytes, arithmetic=arithmetic, shape=shape
-    )
+    narrow = up.dtype.startswith("float8") and up_depth == width
+    return _multiplying(inputs, "experts", shape, moved_bytes, up if narrow else hidden)
 
 
 def _positions(sizes: Sequence[int], window: Sequence[int], values: Sequence[str]) -> int:
@@ -83,24 +80,14 @@ def _convolution(inputs: OperatorInputs) -> Kernel:
         passes = _NUMBERS.findall(inputs.values[10].replace("True", "1").replace("False", "0"))[:2].count("1")
     else:
         image, weight = _tensors(inputs, 0, 1)
-        transposed, positions, passes = (
-            inputs.values[6],
-            _positions(image.shape[2:], weight.shape[2:], inputs.values[3:6]),
-            1,
-        )
+        transposed, passes = inputs.values[6], 1
+        positions = _positions(image.shape[2:], weight.shape[2:], inputs.values[3:6])
     if transposed != "False" or not passes or positions <= 0:
         raise _Uncountable
     filters, rows = weight.shape[0], image.shape[0] * positions
     shape = Product(rows=rows, depth=weight.elements // filters, columns=filters, batch=passes)
     moved_bytes = passes * (image.size_bytes + weight.size_bytes + rows * filters * image.element_bytes)
-    return Kernel(
-        name=inputs.name,
-        kind="convolution",
-        flops=shape.flops,
-        moved_bytes=moved_bytes,
-        arithmetic=_arithmetic(image),
-        shape=shape,
-    )
+    return _multiplying(inputs, "convolution", shape, moved_bytes, image)
 
 
 def _attention(inputs: OperatorInputs) -> Kernel:
@@ -113,14 +100,9 @@ def _attention(inputs: OperatorInputs) -> Kernel:
         ramp = min(queries, keys)
         seen = (ramp * (ramp + 1) / 2 + (queries - ramp) * keys) / queries
     shape = Product(rows=queries, depth=head_size, columns=seen, batch=math.prod(heads))
-    forward = Kernel(
-        name=inputs.name,
-        kind="attention" if queries > 1 else "decode",
-        flops=shape.flops * (1 + value.shape[-1] / head_size),
-        moved_bytes=2 * query.size_bytes + key.size_bytes + value.size_bytes,
-        arithmetic=_arithmetic(query),
-        shape=shape,
-    )
+    moved_bytes = 2 * query.size_bytes + key.size_bytes + value.size_bytes
+    scores = _multiplying(inputs, "attention" if queries > 1 else "decode", shape, moved_bytes, query)
+    forward = replace(scores, flops=shape.flops * (1 + value.shape[-1] / head_size))
     return next(one for one in backward([forward], 0) if isinstance(one, Kernel)) if going_back else forward
 
 

@@ -3,12 +3,13 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
 from ridgeline._base.arrays import Array
 from ridgeline._diagnose.nesting import NOWHERE, outermost, running
+from ridgeline._evidence.telemetry.values import ratio, total
 from ridgeline._evidence.traces.operator_inputs import OperatorFamily, OperatorInputs, family_of
 from ridgeline._evidence.traces.recording import Indices, Mask, Timeline
 
@@ -43,12 +44,20 @@ class TracedOperator:
     roofline_share: float | None = None
 
 
-def _with_rates(one: TracedOperator) -> TracedOperator:
+def _added(group: list[TracedOperator]) -> TracedOperator:
+    time_s, roofline_s = sum(one.time_s for one in group), total(one.roofline_s for one in group)
+    flops, moved_bytes = sum(one.flops for one in group), sum(one.moved_bytes for one in group)
     return replace(
-        one,
-        flops_per_s=one.flops / one.time_s,
-        bytes_per_s=one.moved_bytes / one.time_s,
-        roofline_share=None if one.roofline_s is None else one.roofline_s / one.time_s,
+        group[0],
+        calls=sum(one.calls for one in group),
+        time_s=time_s,
+        flops=flops,
+        moved_bytes=moved_bytes,
+        roofline_s=roofline_s,
+        predicted_s=total(one.predicted_s for one in group),
+        flops_per_s=flops / time_s,
+        bytes_per_s=moved_bytes / time_s,
+        roofline_share=ratio(roofline_s, time_s),
     )
 
 
@@ -57,18 +66,7 @@ def add_operators(operators: Iterable[TracedOperator]) -> list[TracedOperator]:
     groups: dict[object, list[TracedOperator]] = defaultdict(list)
     for one in operators:
         groups[one.name, one.shapes, one.arithmetic, one.roofline_s is None].append(one)
-    added = []
-    for group in groups.values():
-        fields = (
-            "calls",
-            "time_s",
-            "flops",
-            "moved_bytes",
-            *(("roofline_s", "predicted_s") if group[0].roofline_s else ()),
-        )
-        sums: dict[str, Any] = {name: sum(getattr(one, name) for one in group) for name in fields}
-        added.append(_with_rates(replace(group[0], **sums)))
-    return sorted(added, key=lambda one: -one.time_s)
+    return sorted(map(_added, groups.values()), key=lambda one: -one.time_s)
 
 
 def _against(accelerator: "Accelerator", kernel: "Kernel") -> tuple[Limit, float, float]:

@@ -6,9 +6,10 @@ from typing import Literal
 
 from ridgeline._base import show
 from ridgeline._diagnose.finding import Finding
-from ridgeline._diagnose.telemetry.cases import Case, Location, gather, located, place
-from ridgeline._evidence.telemetry.evidence import Evidence, details
-from ridgeline._evidence.telemetry.serving_benchmark import BenchmarkLog, ReportedLatency
+from ridgeline._diagnose.telemetry.cases import Case, Location, gather, located
+from ridgeline._diagnose.telemetry.serving import benchmark_runs
+from ridgeline._evidence.telemetry.evidence import Evidence
+from ridgeline._evidence.telemetry.serving_benchmark import ReportedLatency
 from ridgeline._evidence.telemetry.serving_histogram import LatencyHistogram
 from ridgeline._evidence.telemetry.serving_metrics import ServerMetrics, token_times
 from ridgeline._evidence.telemetry.serving_scrapes import CounterGrowth
@@ -45,7 +46,7 @@ class TargetCheck:
     latency: LatencyName
     target_s: float
     percentile: float
-    outcome: TargetOutcome
+    outcome: TargetOutcome = "undecided"
     why_undecided: WhyUndecided | None = None
     since_start: bool = False
     by_token: bool = False  # single tokens were counted, whose tail is longer than that of each request's mean
@@ -127,21 +128,13 @@ def check_targets(evidence: Sequence[Evidence], targets: LatencyTargets) -> list
         given: dict[LatencyName, float | None] = {"ttft": targets.ttft_s, "tpot": targets.tpot_s}
         for name, target_s in given.items():
             if target_s is not None:
-                yield TargetCheck(
-                    where=str(where),
-                    latency=name,
-                    target_s=target_s,
-                    percentile=targets.percentile,
-                    outcome="undecided",
-                )
+                yield TargetCheck(where=str(where), latency=name, target_s=target_s, percentile=targets.percentile)
 
     checks = [
         _of_a_server(check, server) for where, server in located(evidence, ServerMetrics) for check in unjudged(where)
     ]
-    for file, log in details(evidence, BenchmarkLog):
-        for number, run in enumerate(log.runs, 1):
-            where = place(file, evidence, f"run {number}" if len(log.runs) > 1 else "")
-            checks += [_of_a_run(check, run.ttft if check.latency == "ttft" else run.tpot) for check in unjudged(where)]
+    for where, run in benchmark_runs(evidence):
+        checks += [_of_a_run(check, run.ttft if check.latency == "ttft" else run.tpot) for check in unjudged(where)]
     return checks
 
 

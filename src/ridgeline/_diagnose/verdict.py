@@ -174,9 +174,7 @@ def diagnose(summaries: Sequence[FileSummary], targets: LatencyTargets | None = 
     if watched:
         findings = joined_findings(findings, watched, verdict if judged else None)
         verdict = cast(Verdict, watched.category) if watched.category and not judged else verdict
-        record_next = (
-            record_next if judged else [RecordingRecipe(*step) for step in next_steps(watched, traced=bool(job))]
-        )
+        record_next = record_next if judged else list(next_steps(watched, traced=bool(job)))
     findings.sort(key=_urgency)
     if failure := _failure(findings):
         record_next = recipes_after(failure.code, evidence)

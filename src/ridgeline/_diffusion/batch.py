@@ -157,15 +157,14 @@ class Batch:
         times["transfer"] = exposed_s(self._copying_s(streamed_bytes), kernels_s)
         issue_s = ledger.launches * get("training.graph_launch_s")
         if not self._fused:
-            issue_s = ledger.launches * get("diffusion.launch_s") + exchanges.launches * get(
-                "diffusion.exchange_launch_s"
-            )
+            issue_s = ledger.launches * get("diffusion.launch_s")
+            issue_s = issue_s + exchanges.launches * get("diffusion.exchange_launch_s")
         times["host"] = host_wait_s(issue_s, total(times.values()), self.cluster.accelerator, self.constants)
         return times
 
     @cached_property
     def _step(self) -> dict[Category, Values]:
-        return self._timed(self.step_ledger, self.transformer_bytes * (self.sampling.offload == "layers"))
+        return self._timed(self.step_ledger, self.transformer_bytes if self.sampling.offload == "layers" else 0.0)
 
     @property
     def step_s(self) -> Values:
@@ -178,9 +177,8 @@ class Batch:
         denoising = {name: self.sampling.steps * seconds for name, seconds in self._step.items()}
         if offload != "none":  # each part comes over for its turn, and goes back
             text["transfer"] = text["transfer"] + 2 * self._copying_s(self._encoders_bytes)
-            denoising["transfer"] = denoising["transfer"] + 2 * self._copying_s(self._transformers_bytes) * (
-                offload == "model"
-            )
+        if offload == "model":
+            denoising["transfer"] = denoising["transfer"] + 2 * self._copying_s(self._transformers_bytes)
         return {"text": text, "denoising": denoising, "decoding": decode}
 
     @cached_property
@@ -245,7 +243,7 @@ class Batch:
     @property
     def host_bytes(self) -> float:
         """That each accelerator's process keeps on the host."""
-        return (self._transformers_bytes + self._encoders_bytes) * (self.sampling.offload != "none")
+        return 0.0 if self.sampling.offload == "none" else self._transformers_bytes + self._encoders_bytes
 
     @property
     def peak_bytes(self) -> float:

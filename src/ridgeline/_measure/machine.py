@@ -3,7 +3,7 @@
 import dataclasses
 import datetime
 import re
-from typing import Any
+from functools import partial
 
 from ridgeline._measure.compute import Compute
 from ridgeline._measure.survey import Survey
@@ -51,32 +51,34 @@ def measured_node(survey: Survey, compute: Compute) -> Node:
     if survey.quick:
         source += " with --quick"
     provenance = Provenance(source, datetime.date.today().isoformat(), "measured")
-    reached: dict[str, Any] = {
-        "memory_bytes": compute.memory_bytes,
-        "memory_bytes_per_s": compute.matrix_vector_bytes_per_s.median,
-        "elementwise_bytes_per_s": compute.elementwise_bytes_per_s.median,
-        "flops_per_s": {precision: rate.median for precision, rate in compute.flops_per_s.items()},
-        "host_link_bytes_per_s": _median(compute.host_to_device_bytes_per_s),
-        "launch_s": compute.launch_s.median,
-        "compute_units": compute.compute_units,
-        "devices": 1,
-        "measured": True,
-        "provenance": provenance,
-    }
-    if compute.cpu_kernels:
-        reached["cpu_kernels"] = CpuKernels(**{name: rate.median for name, rate in compute.cpu_kernels.items()})
     if compute.rated:
         node = find_node(compute.rated.key)
         node = resize_node(node, max(1, compute.devices // node.accelerator.devices))
-        node = dataclasses.replace(node, accelerator=dataclasses.replace(node.accelerator, **reached))
     else:
         vendor, family, software = _MAKERS[compute.backend]
         key = "-".join(re.findall(r"[a-z0-9]+", re.sub(r"\(\w+\)", "", compute.device.lower()))) or compute.backend
         kind = "cpu" if compute.backend == "cpu" else "gpu"
-        accelerator = Accelerator(key=key, vendor=vendor, kind=kind, family=family, software=software, **reached)
-        node = Node(key=key, accelerator=accelerator, count=compute.devices, provenance=provenance)
+        named = partial(Accelerator, key=key, vendor=vendor, kind=kind, family=family, software=software)
+        unmeasured = named(memory_bytes=0, memory_bytes_per_s=0, flops_per_s={}, provenance=provenance)
+        node = Node(key=key, accelerator=unmeasured, count=compute.devices, provenance=provenance)
+    kernels = {name: rate.median for name, rate in compute.cpu_kernels.items()}
+    accelerator = dataclasses.replace(
+        node.accelerator,
+        memory_bytes=compute.memory_bytes,
+        memory_bytes_per_s=compute.matrix_vector_bytes_per_s.median,
+        elementwise_bytes_per_s=compute.elementwise_bytes_per_s.median,
+        flops_per_s={precision: rate.median for precision, rate in compute.flops_per_s.items()},
+        host_link_bytes_per_s=_median(compute.host_to_device_bytes_per_s),
+        launch_s=compute.launch_s.median,
+        compute_units=compute.compute_units,
+        cpu_kernels=CpuKernels(**kernels) if kernels else None,
+        devices=1,
+        measured=True,
+        provenance=provenance,
+    )
     return dataclasses.replace(
         node,
+        accelerator=accelerator,
         count=compute.devices,
         cpu_cores=survey.host.cores,
         host_memory_bytes=survey.host.memory_bytes,

@@ -68,10 +68,8 @@ class Learner:
     def forward_flops(self) -> float:
         """Of all a step's answers, once."""
         batch = self.rl.answers * self.rl.mean_tokens / self.rl.attended_tokens
-        return (
-            float(model_flops(replace(self.setup, seq_len=self.rl.attended_tokens, global_batch=batch, lora_rank=None)))
-            / 3
-        )
+        setup = replace(self.setup, seq_len=self.rl.attended_tokens, global_batch=batch, lora_rank=None)
+        return float(model_flops(setup)) / 3
 
     @cached_property
     def forward_s(self) -> Breakdown:

@@ -1,5 +1,6 @@
 """What is learnt from a job's config files."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -49,3 +50,10 @@ class ImportedConfig:
     settings: tuple[ConfigSetting, ...]
     unpriced: tuple[UnpricedKey, ...]
     warnings: tuple[str, ...]
+
+
+def flatten(values: Mapping[str, object], prefix: str = "") -> dict[str, object]:
+    flat: dict[str, object] = {}
+    for key, value in values.items():
+        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
+    return flat

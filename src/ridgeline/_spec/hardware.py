@@ -20,7 +20,6 @@ class Provenance:
     confidence: str
     unverified: tuple[str, ...] = ()
     notes: str = ""
-    credit: str = field(default="", repr=False)  # what its licence asks to be shown. `source` says it too
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -255,6 +255,7 @@ def read_prices(path: Path, own_keys: Collection[str], option: str | None, chose
                 region=regions[row],
                 includes_host=_ANSWERS.get(hosts[row].lower(), bool(offer.count > 1)),
                 provenance=Provenance(f"{path.name}, line {table.lines[row]}", "", "your own"),
+                credit="",
                 **{figure: figures.get(figure) for figure in EACH},
             )
             prices.append(price)

@@ -3,7 +3,7 @@
 import csv
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
 
@@ -39,21 +39,25 @@ class Price:
     purchase_usd: float | None = None
     includes_host: bool = False  # in the purchase price
     provenance: Provenance
+    credit: str = field(default="", repr=False)  # what its licence asks to be shown
 
     def hourly_usd(self, way: str) -> float | None:
         usd: float | None = getattr(self, WAYS.get(way, "usd_per_hour"))
         return usd
 
 
+def _credit(source: str) -> str:
+    return _CREDITS.get(source.partition("@")[0], "")
+
+
 def _provenance(row: dict[str, str]) -> Provenance:
-    credit = _CREDITS.get(row["source"].partition("@")[0], "")
-    source = f"{row['source']} ({credit})" if credit else row["source"]
-    return Provenance(source, row["date"], row["confidence"], notes=row["notes"], credit=credit)
+    source = f"{row['source']} ({credit})" if (credit := _credit(row["source"])) else row["source"]
+    return Provenance(source, row["date"], row["confidence"], notes=row["notes"])
 
 
 def credits_for(prices: Iterable[Price]) -> list[str]:
     """What the licences of these prices ask to be shown with them."""
-    return sorted({price.provenance.credit for price in prices if price.provenance.credit})
+    return sorted({price.credit for price in prices if price.credit})
 
 
 @cache
@@ -70,6 +74,7 @@ def catalog_prices() -> tuple[Price, ...]:
             reserved_term_s=float(row["reserved_years"]) * YEAR_S if row["reserved_years"] else None,
             includes_host=row["includes_host"] == "yes",
             provenance=_provenance(row),
+            credit=_credit(row["source"]),
             **{name: float(row[name]) if row[name] else None for name in EACH},
         )
         for row in csv.DictReader(lines)

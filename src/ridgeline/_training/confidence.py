@@ -19,7 +19,7 @@ _NOVEL_LAYERS = "recurrent or sparse attention"
 
 
 def features(setup: Setup) -> list[str]:
-    layers = [block.sublayer for block in setup.model.body.blocks]
+    layers = setup.model.sublayers
     novel = any(isinstance(layer, Recurrent) or (isinstance(layer, Attention) and layer.top_k) for layer in layers)
     recipe = setup.recipe
     uses = {
@@ -52,12 +52,12 @@ def unvalidated(setup: Setup, constants: Constants) -> list[str]:
 def caveats(setup: Setup, constants: Constants) -> list[str]:
     accelerator, stack, model = setup.cluster.accelerator, setup.stack.name, setup.model
     gaps, found = unvalidated(setup, constants), []
-    if not constants.get("training.runs", setup.stack.name) and not own_runs_cover(constants, "training", stack):
-        gaps.append(f"the {stack} stack")
+    if not constants.get("training.runs", stack) and not own_runs_cover(constants, "training", stack):
+        gaps += [] if _DIFFUSION in gaps else [f"the {stack} stack"]
         if stack not in stacks():
             found.append(f"The stack {stack!r} is unknown, and gets the generic profile. {suggest(stack, stacks())}")
     if _DIFFUSION in gaps:  # the few that there are, `validate` scores and nothing is fitted on
-        gaps = [gap for gap in gaps if gap not in (_DIFFUSION, f"the {stack} stack")]
+        gaps.remove(_DIFFUSION)
         found.append(
             "Only nine measured runs train a diffusion model, in NeMo and MaxDiffusion, so the range is wider. Latents "
             "and prompts are taken as encoded beforehand."

@@ -1,7 +1,6 @@
 """How a job trains, apart from its model and its layout: the choices that are offered as advice and never searched."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 from ridgeline._spec.choices import PROJECTIONS
 from ridgeline._spec.training_job import TrainingJob
@@ -44,14 +43,13 @@ def _master_weights(optimizer: str, stack: Stack) -> bool | None:
 
 
 def settle_recipe(job: TrainingJob, stack: Stack) -> Recipe:
-    usual: dict[str, Any] = {
-        "lora_targets": tuple(stack.lora_targets),
-        "loss": stack.loss,
-        "optimizer": stack.optimizer,
-        "master_weights": _master_weights(job.optimizer or stack.optimizer, stack),
-        "activation_offload": stack.activation_offload,
-        "fused_kernels": stack.fused_kernels,
-        "context_exchange": stack.context_exchange,
-    }
-    given = {name: value for name in vars(Recipe()) if (value := getattr(job, name)) is not None}
-    return Recipe(**usual | given)
+    usual = Recipe(
+        lora_targets=tuple(stack.lora_targets),
+        loss=stack.loss,
+        optimizer=stack.optimizer,
+        master_weights=_master_weights(job.optimizer or stack.optimizer, stack),
+        activation_offload=stack.activation_offload,
+        fused_kernels=stack.fused_kernels,
+        context_exchange=stack.context_exchange,
+    )
+    return replace(usual, **{name: value for name in vars(usual) if (value := getattr(job, name)) is not None})

@@ -28,7 +28,7 @@ _LATENT_TOKENS_EACH = 2**14
 
 def _is_gated(model: Model) -> bool:
     """Such models have RMSNorm and rotary too. The others' LayerNorm and GELU are one kernel each in any software."""
-    layers = (block.sublayer for block in model.body.blocks)
+    layers = model.sublayers
     return any(isinstance(layer, Experts) or (isinstance(layer, FeedForward) and layer.gated) for layer in layers)
 
 
@@ -108,16 +108,14 @@ def _precision(job: TrainingJob) -> Precision:
 
 
 def settle(job: TrainingJob, model: Model, cluster: Cluster) -> Setup:
-    model = at_size(model, job.size, job.frames, job.text_tokens)
+    model = at_size(model, *job.canvas)
     images = model.counts_samples
     if images and (job.tokens or job.seq_len):
         option = "tokens" if job.tokens else "seq_len"
         raise InputError(f"{model.name} reads images. Leave it out, and give the run's length in samples.", option)
-    if job.offload and cluster.accelerator.host_link_bytes_per_s is None:
-        raise InputError(f"{cluster.accelerator.key} has no separate host memory to offload to.", "offload")
-
-    if job.activation_offload and cluster.accelerator.host_link_bytes_per_s is None:
-        raise InputError(f"{cluster.accelerator.key} has no separate host memory to offload to.", "activation_offload")
+    if (job.offload or job.activation_offload) and cluster.accelerator.host_link_bytes_per_s is None:
+        option = "offload" if job.offload else "activation_offload"
+        raise InputError(f"{cluster.accelerator.key} has no separate host memory to offload to.", option)
     if (job.recompute_layers or 0) > model.body.layers:
         raise InputError(f"{model.name} has only {model.body.layers} layers.", "recompute_layers")
 

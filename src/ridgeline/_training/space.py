@@ -41,7 +41,7 @@ class _Space:
         self.job, self.setup = job, setup
         self.accelerators, self.batch = setup.cluster.accelerators, int(setup.global_batch)
         self.seq_len, self.layers = int(setup.seq_len), layer_count(setup.model)
-        sublayers = [block.sublayer for block in setup.model.body.blocks]
+        sublayers = setup.model.sublayers
         self.heads = math.gcd(*(layer.heads for layer in sublayers if isinstance(layer, Attention | Recurrent))) or 1
         self.kv_heads = setup.model.kv_heads or self.heads
         self.experts = math.gcd(*(layer.experts for layer in sublayers if isinstance(layer, Experts))) or 1

@@ -25,6 +25,14 @@ def of_a_server(evidence: Sequence[Evidence]) -> bool:
     return any(details(evidence, ServerMetrics)) or any(details(evidence, BenchmarkLog))
 
 
+def benchmark_runs(evidence: Sequence[Evidence]) -> list[tuple[Location, BenchmarkRun]]:
+    return [
+        (place(file, evidence, f"run {number}" if len(log.runs) > 1 else ""), run)
+        for file, log in details(evidence, BenchmarkLog)
+        for number, run in enumerate(log.runs, 1)
+    ]
+
+
 def _when(server: ServerMetrics) -> str:
     return " since the server started" if server.since_start else ""
 
@@ -114,12 +122,7 @@ def _failures(where: Location, failed: int | None, sent: int, more: str = "") ->
 
 
 def findings(evidence: Sequence[Evidence]) -> Iterator[Finding]:
-    servers = located(evidence, ServerMetrics)
-    runs = [
-        (place(file, evidence, f"run {number}" if len(log.runs) > 1 else ""), run)
-        for file, log in details(evidence, BenchmarkLog)
-        for number, run in enumerate(log.runs, 1)
-    ]
+    servers, runs = located(evidence, ServerMetrics), benchmark_runs(evidence)
     caveat = ", and the latencies count only the rest"
     yield from gather(
         "hang",

@@ -1,6 +1,6 @@
 """Where each rank was when the steps stopped, and which of them held the others up."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -78,15 +78,17 @@ def _at_stop(one: WatchedRank, start: float, end: float) -> RankAtStop:
     return RankAtStop(rank=one.rank, label=one.label, host=one.host, step=step, state=state, where=where, stack=stack)
 
 
+def _situation(one: RankAtStop) -> tuple[RankState, CodePlace | None]:
+    return one.state, (one.where.place or one.where.library) if one.where else None
+
+
 def _stop(ranks: Sequence[WatchedRank], start: float, end: float) -> StepsStopped:
     found = [_at_stop(one, start, end) for one in ranks if one.process.header.at < end]
-    crowds: dict[object, int] = defaultdict(int)
-    for one in found:
-        crowds[one.state, str(one.where)] += 1
+    crowds = Counter(map(_situation, found))
     if not any(one.state == "waiting" for one in found):  # nobody misses a process that has ended
         found = [one for one in found if one.state != "ended"]
     order = ("frozen", "suspended", "unheard", "ended", "stuck", "working", "waiting")
-    found.sort(key=lambda one: (order.index(one.state), crowds[one.state, str(one.where)], one.step))
+    found.sort(key=lambda one: (order.index(one.state), crowds[_situation(one)], one.step))
     step = min((one.step for one in found), default=0)
     resumed = [_next_step_at(one.process, end) for one in ranks]
     return StepsStopped(

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from ridgeline._base import show
 from ridgeline._diagnose.finding import Finding
 from ridgeline._diagnose.job import speedup_bound
+from ridgeline._diagnose.record_next import RecordingRecipe
 from ridgeline._diagnose.telemetry.logged.failures import stated_cause
 from ridgeline._diagnose.telemetry.logged.meanings import MEANINGS, Blame
 from ridgeline._diagnose.watched.code import HotSpot
@@ -119,14 +120,14 @@ def joined_findings(others: Sequence[Finding], watched: WatchVerdict, traced: st
     return [*own.values(), *joined]
 
 
-def next_steps(watched: WatchVerdict, *, traced: bool) -> Iterator[tuple[str, str]]:
-    """Each a reason and a command."""
+def next_steps(watched: WatchVerdict, *, traced: bool) -> Iterator[RecordingRecipe]:
     job = watched.job
     if job.traces and not traced and watched.category == "compute":
-        yield "Its trace shows which operators take the time:", f"ridgeline diagnose {shlex.quote(job.traces[-1])}"
+        command = f"ridgeline diagnose {shlex.quote(job.traces[-1])}"
+        yield RecordingRecipe("Its trace shows which operators take the time:", command)
     elif job.on_gpu and not traced and job.shares:
         why = "Only a trace shows whether the GPU idles between kernels. While the job is watched, ask for one:"
-        yield why, "kill -URG WATCHER_PID"
+        yield RecordingRecipe(why, "kill -URG WATCHER_PID")
 
 
 def recording_doubts(job: WatchedJob) -> Iterator[str]:

@@ -94,18 +94,13 @@ class AccountingLog:
 
     @classmethod
     def joined(cls, parts: Sequence["AccountingLog"]) -> "AccountingLog":
-        columns: dict[str, Any] = {each.name: [getattr(part, each.name) for part in parts] for each in fields(cls)}
-        for name, values in columns.items():
-            columns[name] = Labels.joined(values) if isinstance(values[0], Labels) else np.concatenate(values)
-        return cls(**columns)
+        def column(name: str, kind: object) -> Any:
+            values = [getattr(part, name) for part in parts]
+            if kind is Labels:
+                return Labels.joined(values) if values else Labels.of([])
+            return np.concatenate(values) if values else np.zeros(0, bool if kind is Mask else float)
 
-    @classmethod
-    def empty(cls) -> "AccountingLog":
-        columns: dict[str, Any] = {
-            each.name: Labels.of([]) if each.type is Labels else np.zeros(0) for each in fields(cls)
-        }
-        columns["started"] = np.zeros(0, bool)
-        return cls(**columns)
+        return cls(**{each.name: column(each.name, each.type) for each in fields(cls)})
 
     @property
     def held(self) -> Mask:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 from ridgeline._base import limits
 from ridgeline._base.errors import InputError
@@ -63,10 +62,8 @@ def _from_sinfo(text: str, source: str) -> Iterator[_Entry]:
             continue
         named = {heading: cells[place] for heading, place in places.items() if place < len(cells)}
         if places:
-            hosts, partition = (
-                next((named[each] for each in _NAME_HEADINGS if each in named), ""),
-                named.get("PARTITION"),
-            )
+            hosts = next((named[each] for each in _NAME_HEADINGS if each in named), "")
+            partition = named.get("PARTITION")
             gres = named["GRES"] if parse_gres(named.get("GRES", "")) else gres
         else:
             words = [cell for cell in cells if re.fullmatch(r"[A-Za-z][\w.,*\[\]-]*", cell) and not _STATE.match(cell)]
@@ -80,8 +77,7 @@ def _from_sinfo(text: str, source: str) -> Iterator[_Entry]:
 def _from_reply(reply: SlurmReply) -> Iterator[_Entry]:
     for node in reply.nodes or ():
         yield [str(node["name"])], node.get("gres") or "", node.get("partitions") or ()
-    rows: list[dict[str, Any]] = reply.sinfo or []
-    for row in rows:
+    for row in reply.sinfo or ():
         yield list(map(str, row["nodes"]["nodes"])), row["gres"]["total"], [row["partition"]["name"]]
 
 

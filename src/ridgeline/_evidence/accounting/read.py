@@ -112,7 +112,7 @@ class Accounting:
 
     def log(self) -> AccountingLog:
         """Rows equal in id, submission and start are one attempt, of which the longest is the latest record."""
-        log = AccountingLog.joined(self.records.parts) if self.records.parts else AccountingLog.empty()
+        log = AccountingLog.joined(self.records.parts)
         self.records.parts = [log]
         if len(log.job.names) < len(log):
             keys = [np.nan_to_num(each, nan=-1.0) for each in (log.start_s, log.submit_s)] + [log.job.codes]

@@ -1,11 +1,11 @@
 """The JSON of sacct, sinfo, scontrol and slurmrestd, from Slurm 21.08 on. Only the fields that are used are kept."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import msgspec
 
 from ridgeline._base.errors import InputError
+from ridgeline._base.files import JsonObject
 from ridgeline._evidence.accounting.sacct_text import Row
 
 HEADINGS = (
@@ -75,8 +75,8 @@ class _SacctJob(msgspec.Struct):
 
 class SlurmReply(msgspec.Struct):
     jobs: list[msgspec.Raw] | None = None
-    nodes: list[dict[str, Any]] | None = None
-    sinfo: list[dict[str, Any]] | None = None
+    nodes: list[JsonObject] | None = None
+    sinfo: list[JsonObject] | None = None
 
 
 def parse_reply(text: str, source: str) -> SlurmReply | None:

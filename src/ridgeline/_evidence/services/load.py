@@ -1,5 +1,6 @@
 """The load that servers carried while they were recorded."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -60,10 +61,10 @@ def _peak_per_s(server: ServerMetrics) -> float | None:
     return largest(part.rate("finished") for part in full)
 
 
-def _over_requests(means: list[tuple[float | None, float | None]]) -> float | None:
-    """Each server's mean follows its count of requests."""
-    pairs = [(requests, mean) for requests, mean in means if requests and mean is not None]
-    return ratio(sum(requests * mean for requests, mean in pairs), sum(requests for requests, _ in pairs))
+def _weighted(means: Iterable[tuple[float | None, float | None]]) -> float | None:
+    """Each server's mean follows its count of requests, or of their tokens."""
+    pairs = [(count, mean) for count, mean in means if count and mean is not None]
+    return ratio(sum(count * mean for count, mean in pairs), sum(count for count, _ in pairs))
 
 
 def read_load(path: Path, option: str = "like") -> ObservedLoad:
@@ -77,7 +78,7 @@ def read_load(path: Path, option: str = "like") -> ObservedLoad:
     servers = [server for server in found.values() if server.finished]
     if not servers:
         raise InputError(f"{path}: no request finished between its first scrape and its last. {_RECORD}", option)
-    models = {model for server in servers if server.model for model in server.model.split(", ")}
+    models = {model for server in servers for model in server.models}
     if len(models) > 1:
         raise InputError(f"{path}: holds the load of {show.listing(sorted(models))}. Name one model's file.", option)
     requests = sum(server.finished or 0 for server in servers)
@@ -86,11 +87,6 @@ def read_load(path: Path, option: str = "like") -> ObservedLoad:
     if any(server.restarts for server in servers):
         warnings.append(f"{path}: a server restarted, and the requests that it turned away are not in the rate.")
     prompts = [(server.finished or 0) * (server.input_tokens or 0) for server in servers]
-    hits = [
-        (tokens, rate)
-        for tokens, one in zip(prompts, servers, strict=True)
-        if (rate := one.prefix_hit_rate) is not None
-    ]
     peaks = known(map(_peak_per_s, servers))
     return ObservedLoad(
         engine=servers[0].engine,
@@ -102,9 +98,9 @@ def read_load(path: Path, option: str = "like") -> ObservedLoad:
         peak_requests_per_s=sum(peaks) if len(peaks) == len(servers) else None,
         input_tokens=sum(prompts) / requests,
         output_tokens=sum((server.finished or 0) * (server.output_tokens or 0) for server in servers) / requests,
-        prefix_hit_rate=ratio(sum(tokens * rate for tokens, rate in hits), sum(tokens for tokens, _ in hits)),
-        mean_ttft_s=_over_requests([(server.finished, server.mean_ttft_s) for server in servers]),
-        mean_tpot_s=_over_requests([(server.finished, server.mean_tpot_s) for server in servers]),
+        prefix_hit_rate=_weighted(zip(prompts, (server.prefix_hit_rate for server in servers), strict=True)),
+        mean_ttft_s=_weighted((server.finished, server.mean_ttft_s) for server in servers),
+        mean_tpot_s=_weighted((server.finished, server.mean_tpot_s) for server in servers),
         overloaded=any(server.has_a_queue for server in servers),
         warnings=tuple(warnings),
     )

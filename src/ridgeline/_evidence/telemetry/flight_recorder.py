@@ -7,7 +7,7 @@ from pathlib import PurePath
 
 from ridgeline._base.files import JsonObject
 from ridgeline._evidence.telemetry.evidence import Facts
-from ridgeline._evidence.telemetry.job_log.waits import Wait
+from ridgeline._evidence.telemetry.job_log.waits import InputSize, Wait
 from ridgeline._evidence.telemetry.source import Format, Role, Source, member, objects
 from ridgeline._evidence.telemetry.stack_frames import caller
 from ridgeline._evidence.telemetry.values import amount, whole
@@ -48,12 +48,12 @@ def _group(entry: JsonObject) -> str:
     return _text(group[0]) if isinstance(group, list | tuple) and group else str(whole(entry.get("pg_id")) or 0)
 
 
-def _inputs(entry: JsonObject) -> str | None:
+def _inputs(entry: JsonObject) -> InputSize | None:
     sizes, types = entry.get("input_sizes"), entry.get("input_dtypes")
     if not (isinstance(sizes, list) and sizes and isinstance(sizes[0], list)):
         return None
-    shape = " x ".join(str(whole(length)) for length in sizes[0][:8]) or "1"
-    return f"{shape} {_text(types[0])}" if isinstance(types, list) and types else shape
+    dtype = _text(types[0]) if isinstance(types, list) and types else None
+    return InputSize(shape=tuple(map(whole, sizes[0][:8])) or (1,), dtype=dtype)
 
 
 def _call(rank: int | None, entry: JsonObject) -> Wait:

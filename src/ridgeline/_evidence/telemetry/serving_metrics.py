@@ -69,6 +69,7 @@ class ServerMetrics:
     p95_ttft_s: float | None = None  # None too where it lies beyond the last bucket
     mean_tpot_s: float | None = None
     mean_queue_s: float | None = None
+    models: frozenset[str] = field(default=frozenset(), repr=False)  # those that `model` lists
     counted: CounterGrowth | None = field(default=None, repr=False)
     stretches: tuple[CounterGrowth, ...] = field(default=(), repr=False)  # the window's parts, in order
 
@@ -143,6 +144,7 @@ def _summarize(scrapes: Iterable[list[Sample]], source: Source, all_whole: bool)
     return ServerMetrics(
         engine=engine,
         model=names(models),
+        models=frozenset(filter(None, models)),
         scrapes=count,
         since_start=count == 1,
         window_s=counted.duration_s or None,

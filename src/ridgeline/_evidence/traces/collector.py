@@ -31,7 +31,7 @@ _Value = TypeVar("_Value")
 _Handler = Callable[[list[Event]], None]
 
 
-def as_whole(value: Any) -> int | None:
+def as_whole(value: object) -> int | None:
     """Tools that rewrite a trace may turn 3 into 3.0 or "3"."""
     if type(value) is not int and value is not None and (digits := _WHOLE.fullmatch(str(value))):
         value = int(digits[1])
@@ -213,7 +213,7 @@ class Collector:
         self._named(self.frames, [event for event in events if " at 0x" not in event.name and is_kept[event.name]])
 
 
-def _rank_label(pid: Any) -> str:
+def _rank_label(pid: object) -> str:
     return label[0] if type(pid) is str and (label := _RANK_LABEL.match(pid)) else ""
 
 

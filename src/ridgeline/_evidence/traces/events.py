@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import reduce
 from operator import or_
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import msgspec
 
@@ -25,16 +25,16 @@ ABSENT = msgspec.Raw(b"null")
 class Arguments(msgspec.Struct, gc=False):
     """Any event may use these keys in its own way, so their types are checked where they are used."""
 
-    correlation: Any = None
-    device: Any = None
-    bytes: Any = None
-    collective: Any = msgspec.field(default=None, name="Collective name")
-    elements_in: Any = msgspec.field(default=None, name="In msg nelems")
-    elements_out: Any = msgspec.field(default=None, name="Out msg nelems")
-    ranks: Any = msgspec.field(default=None, name="Group size")
-    group_name: Any = msgspec.field(default=None, name="Process Group Name")
-    group_description: Any = msgspec.field(default=None, name="Process Group Description")
-    dtype: Any = None
+    correlation: object = None
+    device: object = None
+    bytes: object = None
+    collective: object = msgspec.field(default=None, name="Collective name")
+    elements_in: object = msgspec.field(default=None, name="In msg nelems")
+    elements_out: object = msgspec.field(default=None, name="Out msg nelems")
+    ranks: object = msgspec.field(default=None, name="Group size")
+    group_name: object = msgspec.field(default=None, name="Process Group Name")
+    group_description: object = msgspec.field(default=None, name="Process Group Description")
+    dtype: object = None
     input_shapes: msgspec.Raw = msgspec.field(default=ABSENT, name="Input Dims")
     input_types: msgspec.Raw = msgspec.field(default=ABSENT, name="Input type")
     input_values: msgspec.Raw = msgspec.field(default=ABSENT, name="Concrete Inputs")
@@ -43,8 +43,8 @@ class Arguments(msgspec.Struct, gc=False):
 class Event(msgspec.Struct, gc=False):
     cat: str | None = None
     name: str = ""
-    pid: Any = None
-    tid: Any = None
+    pid: object = None
+    tid: object = None
     ts: float | None = None
     dur: float | None = None
     args: Arguments | None = None
@@ -247,7 +247,7 @@ class EventStream:
         return None
 
 
-def metadata_value(metadata: bytes, key: str) -> Any:
+def metadata_value(metadata: bytes, key: str) -> object:
     """One top-level value, wherever it stands and whatever is broken around it. None if it is absent or broken."""
     if found := re.search(rb'"%b"\s*:\s*' % key.encode(), metadata):
         try:

@@ -2,7 +2,7 @@
 
 import re
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from itertools import chain
 from pathlib import Path
@@ -24,6 +24,7 @@ from ridgeline._evidence.traces.recording import (
     HostSpans,
     Indices,
     Intervals,
+    Mask,
     Recording,
     Timeline,
     call_kind,
@@ -101,7 +102,7 @@ def _device_events(database: _Database, strings: dict[int, str]) -> tuple[Indice
     def kernel(long: int, short: int) -> EventKind:
         return EventKind(strings.get(long) or strings.get(short) or "unnamed kernel")
 
-    tables: list[tuple[str, tuple[str, ...], Any]] = [
+    tables: list[tuple[str, tuple[str, ...], Callable[..., EventKind]]] = [
         ("KERNEL", ("demangledName", "shortName"), kernel),
         ("MEMCPY", ("copyKind", "srcKind", "dstKind"), copy),
         ("MEMSET", ("memKind",), lambda _: EventKind("Memset", is_kernel=False)),
@@ -140,7 +141,7 @@ def _host(processes: Indices, calls: Indices, ranges: tuple[Indices, Indices], s
     steps = steps[steps[:, _PROCESS] == steps[:1, _PROCESS]] if len(steps) else steps
     names = np.unique(calls[:, _NAME]).tolist()
 
-    def of_kind(rows: Indices, *kinds: Call) -> Any:
+    def of_kind(rows: Indices, *kinds: Call) -> Mask:
         return np.isin(rows[:, _NAME], [name for name in names if call_kind(strings.get(name, "")) in kinds])
 
     launches = calls[of_kind(calls, *LAUNCHING) & (calls[:, _LAUNCH] > 0)]
@@ -203,7 +204,7 @@ def _recording(database: _Database) -> Recording:
         warnings.append(f"partial: the database is damaged, and {show.listing(database.damaged)} ended early.")
     if dropped := len(listed) - len(events):
         warnings.append(f"dropped {show.plural(dropped, 'device event')} with no usable time or device.")
-    if any(entry.name.startswith("CUDA graph ") for entry in work):
+    if any(database.rows(_ACTIVITY + "GRAPH_TRACE", {"graphId": "INTEGER"})):
         warnings.append("CUDA graphs were recorded whole, and count as compute. Use --cuda-graph-trace=node.")
     return Recording(
         timelines=timelines,

@@ -3,7 +3,7 @@
 import math
 import re
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 import msgspec
 
@@ -62,12 +62,12 @@ def family_of(name: str) -> OperatorFamily | None:
     return next((family for family, pattern in _FAMILIES if pattern.fullmatch(name)), None)
 
 
-def element_bytes(dtype: Any) -> int | None:
+def element_bytes(dtype: object) -> int | None:
     name = str(dtype).lower().removeprefix("c10::")
     return next((width for words, width in _ELEMENT_BYTES if any(word in name for word in words)), None)
 
 
-def _tensor(shape: Any, dtype: str) -> TensorInput | None:
+def _tensor(shape: object, dtype: str) -> TensorInput | None:
     if type(shape) is not list or not 0 < len(shape) < _MOST_DIMENSIONS or not (width := element_bytes(dtype)):
         return None
     if any(type(size) is not int or not 0 < size < _MOST_ELEMENTS for size in shape):

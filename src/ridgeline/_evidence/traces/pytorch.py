@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -23,7 +22,7 @@ from ridgeline._evidence.traces.recording import (
 
 
 def _timelines(
-    found: Collector, clock: TraceClock, host: HostActivity, names: dict[Any, str], rank: int | None
+    found: Collector, clock: TraceClock, host: HostActivity, names: dict[int | None, str], rank: int | None
 ) -> Iterator[Timeline]:
     events, (devices, work, launch_ids, copied_bytes) = clock.read(found.device_events)
     order = np.argsort(devices, kind="stable")
@@ -55,7 +54,7 @@ def _absence(found: Collector, host: HostActivity, lists_devices: bool, partial:
     return "it lists GPUs, but their activity was not recorded or they were not used" if lists_devices else None
 
 
-def _device_names(metadata: bytes) -> dict[Any, str]:
+def _device_names(metadata: bytes) -> dict[int | None, str]:
     listed = metadata_value(metadata, "deviceProperties") or metadata_value(metadata, "computeProperties")
     entries = [entry for entry in listed if isinstance(entry, dict)] if isinstance(listed, list) else []
     return {as_whole(entry.get("id")): str(entry.get("name") or "") for entry in entries}
@@ -93,8 +92,9 @@ def _recording(processes: dict[str, Collector], vocabulary: Vocabulary, stream: 
     stopped_early = bool(re.search(rb"stopped early\? = (1|true)", stream.metadata))
     if stopped_early:
         warnings.append("partial: the profiler's buffers filled and it stopped early. Record fewer steps.")
-    job = metadata_value(stream.metadata, "distributedInfo")
-    job, base_ns = job if isinstance(job, dict) else {}, metadata_value(stream.metadata, "baseTimeNanoseconds")
+    stated, base_ns = (metadata_value(stream.metadata, key) for key in ("distributedInfo", "baseTimeNanoseconds"))
+    job = stated if isinstance(stated, dict) else {}
+    base_s = base_ns / 1e9 if type(base_ns) is int and abs(base_ns) < 2**64 else 0
     return Recording(
         timelines=timelines,
         work=[EventKind(*key) for key in vocabulary.work.listed()],
@@ -102,8 +102,7 @@ def _recording(processes: dict[str, Collector], vocabulary: Vocabulary, stream: 
         absence=None if timelines else _absence(every[0], hosts[0], bool(names), stream.partial),
         rank=as_whole(job.get("rank")),
         world_size=as_whole(job.get("world_size")),
-        origin_s=clock.origin_us * MICROSECOND_S
-        + (base_ns / 1e9 if type(base_ns) is int and abs(base_ns) < 2**64 else 0),
+        origin_s=clock.origin_us * MICROSECOND_S + base_s,
         has_stacks=any(found.has_stacks for found in every),
         loads_in_process=any(name.startswith(LOADER_CALL) and "SingleProcess" in name for name in hosts[0].names),
         partial=stream.partial or stopped_early,

@@ -3,19 +3,19 @@
 import operator
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import reduce
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
 
 from ridgeline._base import limits
 from ridgeline._base.errors import InputError
-from ridgeline._base.files import read_text
+from ridgeline._base.files import JsonObject, read_text
 from ridgeline._base.script import parse_script
 from ridgeline._base.script_words import UNKNOWN
 from ridgeline._base.yaml_file import parse_yaml, read_yaml
+from ridgeline._spec.config_facts import flatten
 
 _MOST_FILES = 16  # that inherit from each other
 _OVERRIDE = re.compile(rf"{UNKNOWN}?\+{{0,2}}([A-Za-z_][\w.@/-]*)=(.*)", re.DOTALL)
@@ -35,7 +35,7 @@ _SIGNS = {"verl": ("actor_rollout_ref.",), "nemo-rl": ("grpo.", "policy.generati
 @dataclass
 class Keys:
     file: Path
-    values: dict[str, Any] = field(default_factory=dict)  # by dotted key
+    values: dict[str, object] = field(default_factory=dict)  # by dotted key
     program: str = ""  # the command's words, and the names in a `defaults` list
     unset_variables: list[str] = field(default_factory=list)
     unread: str | None = None  # a file that the command names, and that was not found
@@ -48,7 +48,7 @@ class Keys:
         cause = "has no key under actor_rollout_ref, grpo or policy.generation, so it is not a verl or NeMo-RL config."
         raise InputError(f"{self.file}: {cause} For other tools' configs, use `ridgeline train --config`.", "config")
 
-    def resolved(self, key: str, depth: int = 0) -> Any:
+    def resolved(self, key: str, depth: int = 0) -> object:
         """With each ${reference} followed. None if the key is absent or null."""
         value = self.values.get(key)
         if not isinstance(value, str):
@@ -66,15 +66,14 @@ class Keys:
                 raise self.refusal(key, "is too long once its references are followed")
         return value
 
-    def _referred(self, key: str, reference: str, depth: int) -> Any:
+    def _referred(self, key: str, reference: str, depth: int) -> object:
         resolver, _, rest = reference.partition(":")
         arguments = [word.strip() for word in rest.split(",")]
         if not rest and reference in self.values:
             return self.resolved(reference, depth)
         if resolver == "oc.select":
-            return (
-                self.resolved(arguments[0], depth) if arguments[0] in self.values else _typed(arguments[-1], self.file)
-            )
+            first = arguments[0]
+            return self.resolved(first, depth) if first in self.values else _typed(arguments[-1], self.file)
         if resolver in _RESOLVERS and all(word.isdecimal() for word in arguments):
             return reduce(_RESOLVERS[resolver], map(int, arguments))
         raise self.refusal(key, f"refers to ${{{reference}}}, which the file does not settle")
@@ -83,20 +82,12 @@ class Keys:
         return InputError(f"{self.file}: {key} {cause}. Write its value there.", "config")
 
 
-def _flat(table: dict[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for name, value in table.items():
-        if isinstance(value, dict):
-            yield from _flat(value, f"{prefix}{name}.")
-        else:
-            yield f"{prefix}{name}", value
-
-
-def _typed(text: str, place: Path) -> Any:
+def _typed(text: str, place: Path) -> object:
     plain = re.fullmatch(r"[\w.+-]+", text)
     return parse_yaml(f"value: {text}", place)["value"] if plain else text.strip("'\"")
 
 
-def _add_file(keys: Keys, path: Path, content: dict[str, Any], read: list[Path]) -> None:
+def _add_file(keys: Keys, path: Path, content: JsonObject, read: list[Path]) -> None:
     """NeMo-RL's `defaults` are files beside this one. verl's are its own bundled groups."""
     read.append(path)
     if len(read) > _MOST_FILES:
@@ -111,9 +102,7 @@ def _add_file(keys: Keys, path: Path, content: dict[str, Any], read: list[Path])
     replaced = tuple(
         f"{name}." for name, value in content.items() if isinstance(value, dict) and value.get("_override_")
     )
-    keys.values = {key: value for key, value in keys.values.items() if not key.startswith(replaced)} | dict(
-        _flat(content)
-    )
+    keys.values = {key: value for key, value in keys.values.items() if not key.startswith(replaced)} | flatten(content)
 
 
 def _add_named(keys: Keys, path: Path, named_in: Path, read: list[Path]) -> None:

@@ -1,9 +1,8 @@
 """NeMo-RL's keys. It has no defaults of its own: a recipe inherits them from the file that it names."""
 
-from ridgeline._rl.configs.reading import Reading
+from ridgeline._rl.configs.reading import MEGATRON_AXES, Reading
 
 _GENERATION = "policy.generation"
-_AXES = {"tp": "tensor_model", "pp": "pipeline_model", "cp": "context", "ep": "expert_model"}
 _NO_LIMIT_STEPS = 1_000_000  # what its recipes write where the data sets the length
 
 
@@ -55,7 +54,7 @@ def _trainer(read: Reading) -> None:
     megatron = read.is_on(key := "policy.megatron_cfg.enabled")
     engine = "policy.megatron_cfg" if megatron else "policy.dtensor_cfg"
     read.put("rl.stack", "megatron" if megatron else "fsdp", key)
-    for axis, name in (_AXES if megatron else {"tp": "tensor", "cp": "context"}).items():
+    for axis, name in (MEGATRON_AXES if megatron else {"tp": "tensor", "cp": "context"}).items():
         read.take(f"rl.{axis}", f"{engine}.{name}_parallel_size", 1)
     read.put("rl.recompute", "full" if read.is_on(key := f"{engine}.activation_checkpointing") else "none", key)
     narrow = megatron and read.is_on(f"{engine}.fp8_cfg.enabled")

@@ -1,13 +1,13 @@
 """Collects a workload's keys from a config's, and remembers where each came from."""
 
-from typing import Any
-
 from ridgeline._base import show
 from ridgeline._base.errors import InputError
 from ridgeline._rl.configs.hydra import Keys
-from ridgeline._spec.config_facts import ConfigKey, ConfigSetting, UnpricedKey
+from ridgeline._spec.config_facts import ConfigKey, ConfigSetting, Origin, UnpricedKey
 from ridgeline._spec.config_model import find_model
 from ridgeline._spec.models import catalog_configs
+
+MEGATRON_AXES = {"tp": "tensor_model", "pp": "pipeline_model", "cp": "context", "ep": "expert_model"}
 
 
 class Reading:
@@ -21,7 +21,7 @@ class Reading:
         if keys.unread:
             self.warnings.append(f"{keys.unread} was not found, so defaults stand in for it. Put it beside the script.")
 
-    def value(self, key: str, default: Any = None) -> Any:
+    def value(self, key: str, default: object = None) -> object:
         return default if (found := self.keys.resolved(key)) in (None, "???") else found
 
     def count(self, key: str, default: int | None = None) -> int:
@@ -42,8 +42,8 @@ class Reading:
     def put(self, option: str, value: object, key: str | None) -> None:
         if value is not None:
             source = ConfigKey(str(self.keys.file), key or "", self.value(key) if key else None)
-            origin = "inferred" if key is None else "default" if source.value is None else "file"
-            self.settings[option] = ConfigSetting(option, value, source, origin)  # type: ignore[arg-type]
+            origin: Origin = "inferred" if key is None else "default" if source.value is None else "file"
+            self.settings[option] = ConfigSetting(option, value, source, origin)
 
     def take(self, option: str, key: str, default: int | None = None) -> int:
         self.put(option, count := self.count(key, default), key)
@@ -60,7 +60,7 @@ class Reading:
         if by_name:
             self.warnings.append(f"{name} is taken to have the shape of {model.name}, by its name.")
         bundled = model.config == catalog_configs().get(model.name)
-        self.put("rl.model", model.name if bundled else model.checkpoint or str(self.keys.file.parent / name), key)
+        self.put("rl.model", model.name if bundled else model.checkpoint or str(self.keys.file.parent / str(name)), key)
 
     def not_priced(self, *keys: str, unless: object = False) -> None:
         """Settings that change speed or memory, where they differ from `unless`."""

@@ -3,10 +3,9 @@
 import math
 import re
 
-from ridgeline._rl.configs.reading import Reading
+from ridgeline._rl.configs.reading import MEGATRON_AXES, Reading
 
 _ACTOR, _ROLLOUT, _MODEL = (f"actor_rollout_ref.{part}" for part in ("actor", "rollout", "model"))
-_AXES = {"tp": "tensor_model", "pp": "pipeline_model", "cp": "context", "ep": "expert_model"}
 _RUNS_ON = "lets slow answers run on into later steps, which is not priced. Steps may be shorter, and answers staler."
 
 
@@ -85,7 +84,7 @@ def _trainer(read: Reading) -> None:
     engine = f"{_ACTOR}.{'megatron' if megatron else 'fsdp_config'}"
     read.put("rl.stack", "megatron" if megatron else "fsdp", None)
     if megatron:
-        for axis, name in _AXES.items():
+        for axis, name in MEGATRON_AXES.items():
             read.take(f"rl.{axis}", f"{engine}.{name}_parallel_size", 1)
         granularity = read.value(key := f"{engine}.override_transformer_config.recompute_granularity", "none")
         read.put("rl.recompute", granularity, key)
@@ -93,11 +92,8 @@ def _trainer(read: Reading) -> None:
     else:
         older = read.count(f"{_ACTOR}.ulysses_sequence_parallel_size", 1)
         read.put("rl.cp", max(older, read.count(key := f"{engine}.ulysses_sequence_parallel_size", 1)), key)
-        read.put(
-            "rl.recompute",
-            "full" if read.is_on(key := f"{_MODEL}.enable_gradient_checkpointing", True) else "none",
-            key,
-        )
+        key = f"{_MODEL}.enable_gradient_checkpointing"
+        read.put("rl.recompute", "full" if read.is_on(key, True) else "none", key)
         read.not_priced(f"{engine}.fsdp_size", unless=-1)
     read.put("rl.offload", read.is_on(key := f"{engine}.optimizer_offload"), key)
     longest = read.count("data.max_prompt_length", 512) + read.count("data.max_response_length", 512)

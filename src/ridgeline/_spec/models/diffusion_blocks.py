@@ -99,10 +99,10 @@ class _Parts:
         joint = self.joint(matrices, 4 * self.head_dim * qk_norm, streams=2, rotary=rotary)
         return [joint, self.mlp(self.image), *([self.mlp(self.text)] if text_goes_on else [])]
 
-    def one_stream(self, width: int | None = None) -> list[Sublayer]:
+    def one_stream(self) -> list[Sublayer]:
         tokens = self.image + self.text
         attention = self.joint([self.modulation(3), *self.projections(tokens)], 2 * self.head_dim)
-        return [attention, self.mlp(tokens, width, own_residual=False)]
+        return [attention, self.mlp(tokens, own_residual=False)]
 
     def ends(self, patch_values: tuple[int, int], others: list[StreamMatrix], vectors: int = 0) -> Embedders:
         matrices = (

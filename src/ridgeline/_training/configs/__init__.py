@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from ridgeline._base.errors import InputError, Problem
 from ridgeline._base.options import check
@@ -94,34 +93,32 @@ class JobConfig:
 
     def _values(self, accelerators: int) -> dict[str, object]:
         settings, layers = self.settings, self.model.body.layers
-        said: dict[str, Any] = {option: each.value for option, each in settings.items() if each.value is not None}
-        values: dict[str, Any] = {
-            "stack": self._stack(),
-            **_UNSPLIT,
-            **said,
-            **self.reading.flags,
-            "model": self.model.name,
-        }
+        said = {option: each.value for option, each in settings.items() if each.value is not None}
+        values = {"stack": self._stack(), **_UNSPLIT, **said, **self.reading.flags, "model": self.model.name}
+
+        def count(option: str) -> int:
+            return value if isinstance(value := values.get(option), int) else 0
+
         if quantization := values.get("quantization"):
             values["precision"] = quantization
-        if every := values.get("recompute_every"):
+        if every := count("recompute_every"):
             values |= {"recompute": "none", "recompute_layers": -(-layers // every)}
-        if (each := values.get("layers_per_stage")) and "virtual_stages" not in self.reading.flags:
-            values["virtual_stages"] = max(round(layers / each / values["pp"]), 1)
-        if values.get("recompute_layers", 0) >= layers:
+        if (each := count("layers_per_stage")) and "virtual_stages" not in self.reading.flags:
+            values["virtual_stages"] = max(round(layers / each / count("pp")), 1)
+        if count("recompute_layers") >= layers:
             values |= {"recompute": "full", "recompute_layers": None}
         if not values.get("offload"):
             values.pop("offload_weights", None)
-        replicas = max(accelerators // (values["tp"] * values["pp"] * values["cp"]), 1)
+        replicas = max(accelerators // (count("tp") * count("pp") * count("cp")), 1)
         # A flag for the micro-batch leaves the step as large as the file makes it.
-        written: Any = getattr(self.reading.settings.get("micro_batch"), "value", None)
-        if micro_batch := written or values.get("micro_batch"):
-            if accumulation := values.get("accumulation"):
+        written = getattr(self.reading.settings.get("micro_batch"), "value", None)
+        if micro_batch := written or count("micro_batch"):
+            if accumulation := count("accumulation"):
                 values.setdefault("global_batch", replicas * micro_batch * accumulation)
-        elif values.get("global_batch") and (accumulation := self.reading.value("accumulation")):
-            values["micro_batch"] = max(values["global_batch"] // replicas // accumulation, 1)
-        if values.get("steps") and values.get("global_batch"):
-            values["samples"] = values["steps"] * values["global_batch"]
+        elif count("global_batch") and (accumulation := self.reading.value("accumulation")):
+            values["micro_batch"] = max(count("global_batch") // replicas // accumulation, 1)
+        if samples := count("steps") * count("global_batch"):
+            values["samples"] = samples
         return {name: value for name, value in values.items() if name in TrainingJob.options}
 
     def _placed(self, error: InputError) -> InputError:

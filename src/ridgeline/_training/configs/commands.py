@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ridgeline._base.errors import InputError
-from ridgeline._base.files import JsonObject
 from ridgeline._base.script import Script
 from ridgeline._base.script_words import UNKNOWN
 from ridgeline._training.configs.reading import ConfigReading, Entry, FileKeys
@@ -33,8 +32,8 @@ _SIGNS = {
 class TrainingCommand:
     tool: str
     verb: str  # of TRL: sft, dpo and so on
-    flags: JsonObject  # spelled with hyphens. A flag with no value is True
-    assignments: JsonObject  # OmegaConf's key=value
+    flags: dict[str, str | bool]  # spelled with hyphens. A flag with no value is True
+    assignments: dict[str, str]  # OmegaConf's key=value
     files: list[str]  # the words that name a config, and are no flag's value
     unknown: list[str]  # words that could hold more flags
 
@@ -74,7 +73,7 @@ def _parse(words: list[str], tool: str) -> TrainingCommand:
             groups.append([""])
         else:
             groups[-1].append(word)
-    flags: JsonObject = {}
+    flags: dict[str, str | bool] = {}
     for flag, *values in groups:
         name = flag.lstrip(UNKNOWN).replace("_", "-")
         if name and UNKNOWN in flag:

@@ -3,7 +3,6 @@
 import os
 import re
 from pathlib import Path
-from typing import Any
 
 from ridgeline._base import limits
 from ridgeline._base.errors import InputError
@@ -11,6 +10,7 @@ from ridgeline._base.files import JsonObject, as_typed, parse_json, read_text, r
 from ridgeline._base.script import Script, parse_script
 from ridgeline._base.script_words import UNKNOWN
 from ridgeline._base.yaml_file import parse_yaml
+from ridgeline._spec.config_facts import flatten
 from ridgeline._training.configs.python_recipe import parse_recipes
 
 _SCRIPT_SUFFIXES = (".sh", ".bash", ".sbatch", ".slurm", ".sub", ".job", ".pbs")
@@ -19,27 +19,19 @@ _REFERENCE = re.compile(r"\$\{([^${}]*)\}")
 _MOST_REFERENCES = 8  # in a chain
 
 
-def _zero(stage: int, offload: bool = False) -> JsonObject:
-    parts = ("offload_optimizer", "offload_param")[: offload * (stage - 1)]
-    return {"zero_optimization": {"stage": stage, **{part: {"device": "cpu"} for part in parts}}}
+def _zero(stage: int, offloaded: list[str]) -> dict[str, object]:
+    return {"zero_optimization": {"stage": stage, **{part: {"device": "cpu"} for part in offloaded}}}
 
 
 # What LLaMA-Factory's own DeepSpeed files choose. An edit may name one; a user's config must come with its file.
 _SHIPPED = {
-    f"examples/deepspeed/ds_z{stage}{'_offload' * offload}_config.json": _zero(stage, offload)
-    for stage in (2, 3)
-    for offload in (False, True)
+    f"examples/deepspeed/ds_z{stage}{suffix}_config.json": _zero(stage, offloaded)
+    for stage, parts in ((2, ["offload_optimizer"]), (3, ["offload_optimizer", "offload_param"]))
+    for suffix, offloaded in (("", []), ("_offload", parts))
 }
 
 
-def flatten(values: JsonObject, prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for key, value in values.items():
-        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
-    return flat
-
-
-def interpolated(values: JsonObject) -> dict[str, Any]:
+def interpolated(values: JsonObject) -> dict[str, object]:
     """With OmegaConf's `${other.key}` filled in. Its resolvers, such as `${oc.env:NAME}`, are left unknown."""
     flat = flatten(values)
 

@@ -135,10 +135,9 @@ def _arithmetic(source: FileKeys) -> None:
     graphs = entry("--cuda-graph-impl", "--enable-cuda-graph", "--external-cuda-graph")
     if not graphs.off:
         graphs.sets(cuda_graphs=True)
-    if (parked := source.any_on("--fine-grained-activation-offloading")).on or entry(
-        "--cpu-offloading-num-layers"
-    ).whole:
-        (parked if parked.on else entry("--cpu-offloading-num-layers")).sets(activation_offload=True)
+    parked = entry("--fine-grained-activation-offloading")
+    if parked.on or (parked := entry("--cpu-offloading-num-layers")).whole:
+        parked.sets(activation_offload=True)
 
 
 def _experts(source: FileKeys) -> None:
@@ -164,11 +163,8 @@ def read_megatron(source: FileKeys) -> None:
     read_shape(source)
     for option, flags in _DEGREES.items():
         entry(*flags, default=1).counts(option)
-    for option, flags in (
-        ("seq_len", ("--seq-length", "--encoder-seq-length")),
-        ("micro_batch", ("--micro-batch-size",)),
-    ):
-        count = entry(*flags)
+    length = entry("--seq-length", "--encoder-seq-length")
+    for option, count in {"seq_len": length, "micro_batch": entry("--micro-batch-size")}.items():
         count.counts(option) if count.stated else count.lacks(option, "is not set")
     if (batch := entry("--global-batch-size")).stated:
         batch.counts("global_batch")

@@ -2,7 +2,6 @@
 
 import re
 
-from ridgeline._base.files import JsonObject
 from ridgeline._training.configs.reading import Entry, FileKeys
 
 _VOCABULARIES = {"gpt2bpetokenizer": 50257, "llama2tokenizer": 32000}
@@ -40,7 +39,7 @@ def _vocabulary(source: FileKeys) -> int:
     return 0
 
 
-def _dense_layers(frequency: Entry) -> JsonObject:
+def _dense_layers(frequency: Entry) -> dict[str, object]:
     """`--moe-layer-freq` is a number, or a list such as [0]*3+[1]*58."""
     pattern = re.sub(r"[\s()'\"]", "", frequency.text)
     if pattern.isdecimal():
@@ -54,7 +53,7 @@ def _dense_layers(frequency: Entry) -> JsonObject:
     return {}
 
 
-def _family(source: FileKeys) -> JsonObject:
+def _family(source: FileKeys) -> dict[str, object]:
     entry = source.entry
     gated = source.any_on("--swiglu", "--quick-geglu", "--geglu").on
     biased, normed_heads = not entry("--disable-bias-linear").on, entry("--qk-layernorm").on
@@ -84,15 +83,12 @@ def read_shape(source: FileKeys) -> None:
     shape["tie_word_embeddings"] = not entry("--untie-embeddings-and-output-weights").on
     if (window := entry("--window-size")).stated and not source.has("--window-attn-skip-freq"):
         before = window.text.partition(",")[0]  # the tokens before this one
-        shape |= (
-            {"model_type": "mistral", "sliding_window": int(before) + 1}
-            if before.isdecimal() and shape["model_type"] == "llama"
-            else {}
-        )
+        if before.isdecimal() and shape["model_type"] == "llama":
+            shape |= {"model_type": "mistral", "sliding_window": int(before) + 1}
     if window.stated and "sliding_window" not in shape:
         window.unpriced("full attention")
     top_k, frequency = entry("--moe-router-topk", "--topk", default=2), entry("--moe-layer-freq", default=1)
-    dense_layers = _dense_layers(frequency) if shape.get("num_experts", 1) > 1 else None
+    dense_layers = _dense_layers(frequency) if sizes["num_experts"].whole > 1 else None
     if dense_layers is None:
         shape.pop("num_experts", None)
     else:

@@ -28,7 +28,7 @@ class _Function:
     def __init__(self, function: ast.FunctionDef) -> None:
         names = [argument.arg for argument in reversed(function.args.args)]
         self.names: dict[str, ast.expr] = dict(zip(names, reversed(function.args.defaults), strict=False))
-        self.keys: JsonObject = {}
+        self.keys: dict[str, object] = {}
         for statement in function.body:
             self.read(statement)
 

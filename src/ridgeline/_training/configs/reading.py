@@ -1,24 +1,23 @@
 """Gathers settings from a job's files, and keeps account of every key in them."""
 
 import re
-import tomllib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
-from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from ridgeline._base import units
 from ridgeline._base.errors import InputError, Problem, suggest
-from ridgeline._base.files import DATA, JsonObject
+from ridgeline._base.files import JsonObject, bundled_toml
 from ridgeline._base.script_words import UNKNOWN
-from ridgeline._spec.config_facts import ConfigKey, ConfigSetting, Origin, RefusedKey, UnpricedKey
-from ridgeline._training.configs.files import ConfigFiles, flatten
+from ridgeline._spec.config_facts import ConfigKey, ConfigSetting, Origin, RefusedKey, UnpricedKey, flatten
+from ridgeline._training.configs.files import ConfigFiles
 
 _TRUE, _FALSE = ("true", "yes", "on", "1", "y", "t"), ("false", "no", "off", "0", "n", "f", "none", "null", "")
 _SECRET = re.compile(r"(?i)(token|secret|password|api.?key|auth)$")
 _LONGEST_VALUE = 80
+_Choice = TypeVar("_Choice")
 # The flag that supplies a setting which is not itself an option.
 FLAG_OF = {
     "accumulation": "global_batch",
@@ -33,9 +32,8 @@ FLAG_OF = {
 }
 
 
-@cache
 def dialects() -> dict[str, JsonObject]:
-    return tomllib.loads((DATA / "config_keys.toml").read_text(encoding="utf-8"))
+    return bundled_toml("config_keys")
 
 
 def _shown(key: str, value: object) -> object:
@@ -101,7 +99,7 @@ class FileKeys:
     reading: ConfigReading
     dialect: str
     path: Path
-    values: dict[str, Any]
+    values: dict[str, object]
     homes: dict[str, Path] = field(default_factory=dict)
     asked: set[str] = field(default_factory=set)
 
@@ -185,7 +183,7 @@ class Entry:
 
     source: FileKeys
     key: str
-    value: Any
+    value: object
     origin: Origin
     known: bool = True
 
@@ -228,7 +226,7 @@ class Entry:
     def names(self) -> list[str]:
         return re.findall(r"[\w-]+", self.text)
 
-    def one_of(self, choices: Mapping[str, Any]) -> Any:
+    def one_of(self, choices: Mapping[str, _Choice]) -> _Choice:
         if self.text not in choices:
             raise self.error(f"unknown value {self.place.value!r}. {suggest(self.text, filter(None, choices))}")
         return choices[self.text]

@@ -62,9 +62,8 @@ def read_deepspeed(source: FileKeys) -> None:
     if (batch := entry("train_batch_size")).stated and batch.text != "auto":
         batch.counts("global_batch")
         reading.unsettled.pop("accumulation", None)
-    if not source.has("gradient_accumulation_steps") and reading.stated("micro_batch") != reading.stated(
-        "global_batch"
-    ):
+    states_one_batch = reading.stated("micro_batch") != reading.stated("global_batch")
+    if states_one_batch and not source.has("gradient_accumulation_steps"):
         entry("gradient_accumulation_steps", default=1).sets(accumulation=1)
     # With either flag the job is whole enough to judge, and the other is searched or assumed as without a config.
     if {"micro_batch", "global_batch"} & {*reading.flags, *reading.settings}:

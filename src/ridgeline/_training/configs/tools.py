@@ -8,9 +8,10 @@ from ridgeline._base.errors import InputError
 from ridgeline._base.files import JsonObject, parse_json
 from ridgeline._base.script import Script
 from ridgeline._base.script_words import UNKNOWN
+from ridgeline._spec.config_facts import flatten
 from ridgeline._training.configs.axolotl import read_axolotl
 from ridgeline._training.configs.commands import TrainingCommand, read_launcher, training_command
-from ridgeline._training.configs.files import flatten, interpolated
+from ridgeline._training.configs.files import interpolated
 from ridgeline._training.configs.llama_factory import read_llama_factory
 from ridgeline._training.configs.megatron import read_megatron
 from ridgeline._training.configs.python_recipe import chosen_recipe
@@ -71,11 +72,8 @@ def _read(
 
 def _named_config(reading: ConfigReading, launcher: FileKeys, command: TrainingCommand) -> tuple[Path, JsonObject]:
     """The tool's own file, or none if its flags say everything."""
-    flags = [flag for flag in ("--config", "-c", "--job.config-file") if isinstance(command.flags.get(flag), str)]
-    named = [
-        *(command.flags[flag].split()[0] for flag in flags if flag != "-c" or command.tool == "unsloth"),
-        *command.files,
-    ]
+    flags = [flag for flag in ("--config", "-c", "--job.config-file") if flag != "-c" or command.tool == "unsloth"]
+    named = [value.split()[0] for value in map(command.flags.get, flags) if isinstance(value, str)] + command.files
     if command.tool == "torchtitan" and (module := command.flags.get("--module")):
         named = [f"{module}.py"]
     if not named or command.tool in ("megatron", "trainer"):
@@ -97,7 +95,7 @@ def _read_script(reading: ConfigReading, path: Path, script: Script) -> None:
     command = training_command(script, path)
     launcher = read_launcher(reading, path, script, command)
     skipped = {*launcher.values, "--config-file", "--job.config-file"}
-    flags = {flag: value for flag, value in command.flags.items() if flag not in skipped}
+    flags: dict[str, object] = {flag: value for flag, value in command.flags.items() if flag not in skipped}
     if command.tool != "megatron":
         flags = {flag.lstrip("-").replace("-", "_"): value for flag, value in flags.items()}
         flags |= {key: value for key, value in command.assignments.items() if not key.isupper()}

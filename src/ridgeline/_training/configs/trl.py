@@ -1,6 +1,5 @@
 """TRL's YAML, and that of the recipes built on it. Keys and defaults are from `SFTConfig` and `ModelConfig`."""
 
-from ridgeline._base.files import JsonObject
 from ridgeline._training.configs import trainer
 from ridgeline._training.configs.reading import Entry, FileKeys
 from ridgeline._training.configs.sharding import read_accelerate
@@ -8,9 +7,9 @@ from ridgeline._training.recipe import USUAL_LORA_RANK
 
 _DROPPED_KEYS = ("max_seq_length", "torch_dtype", "use_liger", "max_prompt_length", "use_flash_attention_2")
 _GENERATION_KEYS = ("num_generations", "reward_funcs", "use_vllm", "max_completion_length", "vllm_mode")
-_FSDP = {"distributed_type": "FSDP", "fsdp_config": {"fsdp_reshard_after_forward": True}}
+_FSDP: dict[str, object] = {"distributed_type": "FSDP", "fsdp_config": {"fsdp_reshard_after_forward": True}}
 # What the files in trl/accelerate_configs choose.
-_PRESETS: dict[str, JsonObject] = {
+_PRESETS: dict[str, dict[str, object]] = {
     "single_gpu": {"distributed_type": "NO", "num_processes": 1},
     "multi_gpu": {"distributed_type": "MULTI_GPU"},
     "fsdp1": _FSDP,

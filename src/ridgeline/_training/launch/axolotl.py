@@ -1,8 +1,7 @@
 """Axolotl's config, and the command that trains with it."""
 
-from ridgeline._base.files import JsonObject
 from ridgeline._training.launch import fine_tuning
-from ridgeline._training.launch.job import Launch, LaunchedJob, applying
+from ridgeline._training.launch.job import Keys, Launch, LaunchedJob, applying
 
 LIGER_PLUGIN = "axolotl.integrations.liger.LigerPlugin"
 LIGER_KERNELS = ("liger_rms_norm", "liger_rope", "liger_glu_activation")
@@ -13,14 +12,14 @@ _LOSSES = {
     "inplace": "liger_cross_entropy",
     "chunked": "chunked_cross_entropy",
 }
-_OBJECTIVES: dict[str, tuple[JsonObject, str]] = {
+_OBJECTIVES: dict[str, tuple[Keys, str]] = {
     "sft": ({"sample_packing": True}, "chat_template"),
     "dpo": ({"rl": "dpo"}, "chat_template.default"),
     "pairs": ({"rl": "dpo", "precompute_ref_log_probs": True}, "chat_template.default"),
 }
 
 
-def _adapter(job: LaunchedJob) -> JsonObject:
+def _adapter(job: LaunchedJob) -> Keys:
     if not (rank := job.setup.lora_rank):
         return {}
     name = job.setup.precision.name
@@ -34,7 +33,7 @@ def _adapter(job: LaunchedJob) -> JsonObject:
     }
 
 
-def _kernels(job: LaunchedJob) -> JsonObject:
+def _kernels(job: LaunchedJob) -> Keys:
     recipe = job.setup.recipe
     switches = [_LOSSES[recipe.loss]] if recipe.loss in _LOSSES else []
     switches += LIGER_KERNELS if recipe.fused_kernels else ()
@@ -49,9 +48,9 @@ def _kernels(job: LaunchedJob) -> JsonObject:
     }
 
 
-def _splits(job: LaunchedJob) -> JsonObject:
+def _splits(job: LaunchedJob) -> Keys:
     sizes = {"tensor_parallel_size": job.tp, "context_parallel_size": job.cp, "expert_parallel_size": job.ep}
-    keys: JsonObject = {key: size for key, size in sizes.items() if size > 1}
+    keys: Keys = {key: size for key, size in sizes.items() if size > 1}
     if fine_tuning.uses_deepspeed(job):
         return keys | {"deepspeed": fine_tuning.deepspeed_file(job).name}
     if job.cp > 1:
@@ -110,11 +109,5 @@ def axolotl(job: LaunchedJob) -> Launch:
     files = [fine_tuning.yaml_file("axolotl.yml", "Axolotl's config", keys)]
     files += [fine_tuning.deepspeed_file(job)] if fine_tuning.uses_deepspeed(job) else []
     command = job.torchrun("-m axolotl.cli.train axolotl.yml", {})
-    return Launch(
-        "axolotl",
-        "Name your data in axolotl.yml, then on each node",
-        command,
-        files,
-        _notes(job),
-        str(job.setup.stack.release),
-    )
+    usage = "Name your data in axolotl.yml, then on each node"
+    return fine_tuning.launch(job, "axolotl", usage, command, files, _notes(job))

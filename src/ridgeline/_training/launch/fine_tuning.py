@@ -6,8 +6,7 @@ from collections.abc import Container
 
 import yaml
 
-from ridgeline._base.files import JsonObject
-from ridgeline._training.launch.job import LaunchedJob, LaunchFile
+from ridgeline._training.launch.job import Keys, Launch, LaunchedJob, LaunchFile
 
 DATA_FILE = "/path/to/train.jsonl"
 OUTPUT_FOLDER = "./output"
@@ -66,14 +65,14 @@ def every_nth_layer(job: LaunchedJob) -> int | None:
     return next((n for n in range(2, layers + 1) if math.ceil(layers / n) == wanted), None)
 
 
-def yaml_file(name: str, usage: str, keys: JsonObject, nulls: tuple[str, ...] = ()) -> LaunchFile:
+def yaml_file(name: str, usage: str, keys: Keys, nulls: tuple[str, ...] = ()) -> LaunchFile:
     """A key whose value is None is left out. `nulls` are those that the tool needs, though they say nothing."""
     stated = {key: value for key, value in keys.items() if value is not None} | dict.fromkeys(nulls)
     return LaunchFile(name, usage, yaml.safe_dump(stated, sort_keys=False, width=100).rstrip())
 
 
-def zero_optimization(job: LaunchedJob, stage: int) -> JsonObject:
-    zero: JsonObject = {"stage": stage, "overlap_comm": True}
+def zero_optimization(job: LaunchedJob, stage: int) -> Keys:
+    zero: Keys = {"stage": stage, "overlap_comm": True}
     if stage == 3:
         zero["stage3_gather_16bit_weights_on_model_save"] = True
     if job.setup.offload:
@@ -100,7 +99,7 @@ def uses_deepspeed(job: LaunchedJob) -> bool:
     return job.sharding in ("zero1", "zero2") or partly_offloaded
 
 
-def trainer_keys(job: LaunchedJob) -> JsonObject:
+def trainer_keys(job: LaunchedJob) -> Keys:
     """Those of transformers' `TrainingArguments`."""
     recipe = job.setup.recipe
     return {
@@ -114,3 +113,7 @@ def trainer_keys(job: LaunchedJob) -> JsonObject:
         "torch_compile": recipe.compile or None,
         "torch_compile_mode": "reduce-overhead" if recipe.compile and recipe.cuda_graphs else None,
     }
+
+
+def launch(job: LaunchedJob, tool: str, usage: str, command: str, files: list[LaunchFile], notes: list[str]) -> Launch:
+    return Launch(tool, usage, command, files, notes, str(job.setup.stack.release))

@@ -16,6 +16,7 @@ from ridgeline._training.stages import holdings, whole_model
 LEARNING_RATE = 1e-4
 TRIAL_STEPS = 100
 
+Keys = dict[str, object]  # of a tool's config, or of a call in its recipe
 JSONL_INPUT = "the full path of a JSONL file whose records have a text field"
 TOKENIZER_INPUT = "the full path of a folder with the tokenizer.json"
 
@@ -162,14 +163,14 @@ class LaunchedJob:
         """The data and context ranks that one copy of the sharded states is divided over."""
         return int(holdings(self.setup, self.layout, whole_model(self.setup.model))[0].shard_ranks)
 
-    def torchrun(self, program: str, flags: Flags, variables: Mapping[str, str] | None = None) -> str:
-        """`variables` has the flags whose values the shell supplies.
+    def torchrun(self, program: str, flags: Flags, paths: Mapping[str, str] = {}, via: str = "torchrun") -> str:
+        """`paths` has the flags whose values the shell supplies.
 
         Ranks follow NODE_RANK, so that the ranks of a tensor group share a host, and those of a rack a domain.
         """
         hosts = hosts_of(self.setup.cluster)
-        words = [f"torchrun --nproc-per-node {hosts.processes}"]
+        words = [f"{via} --nproc-per-node {hosts.processes}"]
         if hosts.count > 1:
             words += [f"--nnodes {hosts.count}", '--node-rank "$NODE_RANK"', '--master-addr "$MASTER_ADDR"']
-        supplied = [f'{flag} "${name}"' for flag, name in (variables or {}).items()]
+        supplied = [f'{flag} "${name}"' for flag, name in paths.items()]
         return command([*words, program, *spelled(flags), *supplied], {})

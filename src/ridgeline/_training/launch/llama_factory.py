@@ -2,20 +2,19 @@
 
 import json
 
-from ridgeline._base.files import JsonObject
 from ridgeline._base.shell import command
 from ridgeline._training.launch import fine_tuning
-from ridgeline._training.launch.job import Launch, LaunchedJob, LaunchFile, hosts_of
+from ridgeline._training.launch.job import Keys, Launch, LaunchedJob, LaunchFile, hosts_of
 
 _ATTENTIONS = {"flash": "auto", "sdpa": "sdpa", "standard": "disabled", "fa2": "fa2", "fa3": "fa3"}
-_OBJECTIVES: dict[str, JsonObject] = {
+_OBJECTIVES: dict[str, Keys] = {
     "sft": {"stage": "sft", "packing": True},
     "dpo": {"stage": "dpo"},
     "pairs": {"stage": "dpo", "pref_loss": "orpo"},
 }
 
 
-def _adapter(job: LaunchedJob) -> JsonObject:
+def _adapter(job: LaunchedJob) -> Keys:
     if not job.setup.lora_rank:
         return {"finetuning_type": "full"}
     return {
@@ -80,11 +79,5 @@ def llama_factory(job: LaunchedJob) -> Launch:
     files = [fine_tuning.yaml_file("llama_factory.yaml", "LLaMA-Factory's config", keys), _dataset_file(job)]
     files += [fine_tuning.deepspeed_file(job)] if deepspeed else []
     usage = "Name your data in dataset_info.json, then on each node"
-    return Launch(
-        "llama-factory",
-        usage,
-        _command(job),
-        files,
-        job.beyond("LLaMA-Factory", fine_tuning.ONLY | only),
-        str(job.setup.stack.release),
-    )
+    notes = job.beyond("LLaMA-Factory", fine_tuning.ONLY | only)
+    return fine_tuning.launch(job, "llama-factory", usage, _command(job), files, notes)

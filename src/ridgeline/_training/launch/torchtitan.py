@@ -8,6 +8,7 @@ from ridgeline._training.launch.job import (
     LEARNING_RATE,
     TOKENIZER_INPUT,
     TRIAL_STEPS,
+    Keys,
     Launch,
     LaunchedJob,
     LaunchFile,
@@ -15,8 +16,6 @@ from ridgeline._training.launch.job import (
 )
 
 RELEASE = "torchtitan 0.4.0"
-
-_Fields = dict[str, object]
 
 
 @dataclass(frozen=True)
@@ -73,7 +72,7 @@ def flavor_of(model: Model) -> Flavor | None:
     return FLAVORS.get((model.architecture, model.body.hidden, model.body.layers, model.experts, model.vocabulary))
 
 
-def _call(function: str, arguments: _Fields, indent: int = 1) -> str:
+def _call(function: str, arguments: Keys, indent: int = 1) -> str:
     """Each value is Python source, or a number."""
     margin = "    " * indent
     return (
@@ -87,10 +86,10 @@ def _schedule(job: LaunchedJob) -> str:
     return "InterleavedZeroBubble" if job.setup.recipe.schedule == "zero-bubble" else "Interleaved1F1B"
 
 
-def _pipeline(job: LaunchedJob) -> _Fields:
+def _pipeline(job: LaunchedJob) -> Keys:
     """torchtitan counts the embedding and the head as a layer each, unless told otherwise."""
     layers, stages = job.setup.model.body.layers, job.pp * job.virtual_stages
-    settings: _Fields = {"pipeline_parallel_degree": job.pp}
+    settings: Keys = {"pipeline_parallel_degree": job.pp}
     if (spare := -layers % stages) <= 2:
         settings["pipeline_parallel_first_stage_less_layers"] = int(spare == 2)
         settings["pipeline_parallel_last_stage_less_layers"] = int(spare >= 1)
@@ -101,7 +100,7 @@ def _pipeline(job: LaunchedJob) -> _Fields:
     return settings
 
 
-def _parallelism(job: LaunchedJob) -> _Fields:
+def _parallelism(job: LaunchedJob) -> Keys:
     """Context ranks always shard the states, so the shard degree counts data ranks alone."""
     shards = 1 if job.sharding == "none" else max(job.shard_ranks // job.cp, 1)
     degrees = {
@@ -110,7 +109,7 @@ def _parallelism(job: LaunchedJob) -> _Fields:
         "context_parallel_degree": job.cp,
         "expert_parallel_degree": job.ep,
     }
-    settings: _Fields = {"data_parallel_shard_degree": shards}
+    settings: Keys = {"data_parallel_shard_degree": shards}
     settings |= {name: degree for name, degree in degrees.items() if degree > 1}
     if job.sharding in ("zero1", "zero2"):
         settings["fsdp_reshard_after_forward"] = '"never"'
@@ -126,8 +125,8 @@ def _graphed(job: LaunchedJob) -> bool:
     return job.setup.recipe.cuda_graphs and job.ep == 1 and not job.setup.offload
 
 
-def _training(job: LaunchedJob) -> _Fields:
-    settings: _Fields = {
+def _training(job: LaunchedJob) -> Keys:
+    settings: Keys = {
         "max_context_length": job.seq_len,
         "num_tokens_per_microbatch_per_dp_rank": job.micro_batch * job.seq_len,
         "num_tokens_per_train_step": job.global_batch * job.seq_len,
@@ -144,7 +143,7 @@ def _training(job: LaunchedJob) -> _Fields:
 def _model(job: LaunchedJob, flavor: Flavor | None) -> str:
     if flavor is None:
         return "your_model_config(parallelism)  # torchtitan lists no model of this shape: write this function"
-    settings: _Fields = {"flavor": f'"{flavor.name}"', "parallelism": "parallelism", "seq_len": job.seq_len}
+    settings: Keys = {"flavor": f'"{flavor.name}"', "parallelism": "parallelism", "seq_len": job.seq_len}
     if job.cp > 1:  # the kernels that gather keys and values are built on FlexAttention
         settings["attn_backend"] = '"flex"'
     if converter := _CONVERTERS.get(job.narrow or ""):
@@ -181,19 +180,19 @@ def _transforms(job: LaunchedJob) -> list[str]:
     return found
 
 
-def _trainer(job: LaunchedJob) -> _Fields:
+def _trainer(job: LaunchedJob) -> Keys:
     recipe, model = job.setup.recipe, job.setup.model
     criterion = f"{'MTPLoss' if model.prediction_layers else 'loss.CrossEntropyLoss'}"
     criterion += f".Config(global_vocab_size={model.vocabulary})"
     moments = ', moment_dtype="bfloat16"' if recipe.optimizer == "adamw-bf16" else ""
     adam = f'optim.AdamW.Config(pattern=".*", lr={LEARNING_RATE}{moments})'
-    loader: _Fields = {
+    loader: Keys = {
         "dataset": "data.ConcatThenSplitPackingConfig(dataset=documents)",
         "max_num_documents": max(job.micro_batch * job.seq_len // _TOKENS_A_DOCUMENT, 16),
     }
     if model.prediction_layers:
         loader["num_mtp_layers"] = model.prediction_layers
-    settings: _Fields = {
+    settings: Keys = {
         "model": "model",
         "parallelism": "parallelism",
         "training": "training",
@@ -216,7 +215,7 @@ def _recipe(job: LaunchedJob) -> str:
     imports = [f"from torchtitan.models.{flavor.package} import build_model_config"] if flavor else []
     if job.setup.model.prediction_layers:
         imports.append("from torchtitan.models.deepseek_v3.mtp import MTPLoss")
-    documents: _Fields = {
+    documents: Keys = {
         "source": 'data.IndexedJsonlSource.Config(patterns=(os.environ["DATA_PATH"],))',
         "processor": "TextProcessor.Config()",
         "post_filters": "(lambda sample: sample is not None,)",

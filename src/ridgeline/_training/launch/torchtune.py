@@ -1,14 +1,14 @@
 """torchtune's config, and the command that runs its recipe."""
 
-import tomllib
-from functools import cache
+from collections.abc import Mapping
+from typing import NamedTuple
 
-from ridgeline._base.files import DATA, JsonObject
+from ridgeline._base.files import bundled_toml
 from ridgeline._base.shell import Flags, command
 from ridgeline._spec.model import Model
 from ridgeline._spec.models import load_model
 from ridgeline._training.launch import fine_tuning
-from ridgeline._training.launch.job import Launch, LaunchedJob
+from ridgeline._training.launch.job import Keys, Launch, LaunchedJob
 
 _OPTIMIZERS = {
     **dict.fromkeys(("adamw", "adamw-bf16"), "torch.optim.AdamW"),
@@ -24,25 +24,28 @@ _MLP = {"gate", "up", "down"}
 _MISSING = "???"  # OmegaConf's mark for a value that must be filled in
 
 
-@cache
-def _families() -> dict[str, JsonObject]:
-    return tomllib.loads((DATA / "torchtune_builders.toml").read_text(encoding="utf-8"))
+class _Family(NamedTuple):
+    """An entry of `_data/torchtune_builders.toml`."""
+
+    model_type: str = _MISSING
+    tokenizer: str = _MISSING
+    files: Mapping[str, str] = {"path": _MISSING}
+    builders: Mapping[str, str] = {}
 
 
-def _builder(model: Model) -> tuple[str, str, JsonObject] | None:
-    """The module and function that build a model of this shape, and the family's entry."""
+def _builder(model: Model, prefix: str) -> tuple[str, _Family]:
+    """The function that builds a model of this shape, and its family."""
     alike = [
-        (shape.max_context != model.max_context, module, function, family)
-        for module, family in _families().items()
+        (shape.max_context != model.max_context, f"torchtune.models.{module}.{prefix}{function}", _Family(**family))
+        for module, family in bundled_toml("torchtune_builders").items()
         for name, function in family["builders"].items()
         if ((shape := load_model(name)).body, shape.vocabulary) == (model.body, model.vocabulary)
     ]
-    return min(alike, key=lambda entry: entry[0])[1:] if alike else None
+    return min(alike, key=lambda entry: entry[0])[1:] if alike else (_MISSING, _Family())
 
 
-def _model(job: LaunchedJob, builder: tuple[str, str, JsonObject] | None) -> JsonObject:
+def _model(job: LaunchedJob, component: str) -> Keys:
     rank, targets = job.setup.lora_rank, job.setup.recipe.lora_targets
-    component = f"torchtune.models.{builder[0]}.{'lora_' if rank else ''}{builder[1]}" if builder else _MISSING
     if not rank:
         return {"_component_": component}
     return {
@@ -55,31 +58,31 @@ def _model(job: LaunchedJob, builder: tuple[str, str, JsonObject] | None) -> Jso
     }
 
 
-def _checkpointer(family: JsonObject) -> JsonObject:
+def _checkpointer(family: _Family) -> Keys:
     return {
         "_component_": "torchtune.training.FullModelHFCheckpointer",
         "checkpoint_dir": "${model_dir}",
         "checkpoint_files": "${weight_files}",
         "output_dir": "${output_dir}",
-        "model_type": family.get("model_type", _MISSING),
+        "model_type": family.model_type,
     }
 
 
-def _data(job: LaunchedJob, family: JsonObject) -> JsonObject:
-    files = {key: f"${{model_dir}}/{name}" for key, name in family.get("files", {"path": _MISSING}).items()}
+def _data(job: LaunchedJob, family: _Family) -> Keys:
+    files = {key: f"${{model_dir}}/{name}" for key, name in family.files.items()}
     source = {"source": "json", "data_files": fine_tuning.DATA_FILE}
     text = {"_component_": "torchtune.datasets.text_completion_dataset", **source, "packed": True}
     pairs = {"_component_": "torchtune.datasets.preference_dataset", **source}
     return {
-        "tokenizer": {"_component_": family.get("tokenizer", _MISSING), **files, "max_seq_len": job.seq_len},
+        "tokenizer": {"_component_": family.tokenizer, **files, "max_seq_len": job.seq_len},
         "dataset": text if job.setup.recipe.objective == "sft" else pairs,
     }
 
 
-def _optimizer(job: LaunchedJob, distributed: bool) -> JsonObject:
+def _optimizer(job: LaunchedJob, distributed: bool) -> Keys:
     component = _OPTIMIZERS.get(job.setup.recipe.optimizer, _OPTIMIZERS["adamw"])
-    if distributed:  # bitsandbytes cannot update FSDP's tensors
-        component = component.replace("bitsandbytes.optim.AdamW8bit", "torchao.optim.AdamW8bit")
+    if distributed and job.setup.recipe.optimizer == "adamw-8bit":  # bitsandbytes cannot update FSDP's tensors
+        component = "torchao.optim.AdamW8bit"
     fused = {"fused": job.tp == 1} if component == _OPTIMIZERS["adamw"] else {}
     return {"_component_": component, "lr": fine_tuning.learning_rate(job), **fused}
 
@@ -110,8 +113,8 @@ def _notes(job: LaunchedJob, distributed: bool, has_builder: bool) -> list[str]:
 
 def torchtune(job: LaunchedJob) -> Launch:
     setup, recipe = job.setup, job.setup.recipe
-    builder, pairs = _builder(setup.model), recipe.objective != "sft"
-    family = builder[2] if builder else {}
+    builder, family = _builder(setup.model, "lora_" if setup.lora_rank else "")
+    pairs = recipe.objective != "sft"
     distributed = setup.cluster.accelerators > 1 or setup.offload or (pairs and not setup.lora_rank)
     loss = "torchtune.rlhf.loss.DPOLoss" if pairs else "torchtune.modules.loss.CEWithChunkedOutputLoss"
     schedule = "torchtune.training.lr_schedulers.get_cosine_schedule_with_warmup"
@@ -149,12 +152,6 @@ def torchtune(job: LaunchedJob) -> Launch:
     name = f"{'lora' if setup.lora_rank else 'full'}_{'dpo' if pairs else 'finetune'}"
     program = f"{name}_{'distributed' if distributed else 'single_device'}"
     flags: Flags = {"--config": file.name}
-    started = (
-        job.torchrun(program, flags).replace("torchrun", "tune run", 1)
-        if distributed
-        else command(["tune run", program], flags)
-    )
+    started = job.torchrun(program, flags, via="tune run") if distributed else command(["tune run", program], flags)
     usage = "Name your model's files and your data in torchtune.yaml, then on each node"
-    return Launch(
-        "torchtune", usage, started, [file], _notes(job, distributed, bool(builder)), str(job.setup.stack.release)
-    )
+    return fine_tuning.launch(job, "torchtune", usage, started, [file], _notes(job, distributed, builder != _MISSING))

@@ -5,24 +5,22 @@ import json
 from ridgeline._base.files import DATA
 from ridgeline._base.shell import Flags
 from ridgeline._training.launch.fine_tuning import ATTENTIONS, DTYPES, OPTIMIZERS, ZERO_STAGES, zero_optimization
-from ridgeline._training.launch.job import JSONL_INPUT, LEARNING_RATE, Launch, LaunchedJob, LaunchFile, applying
+from ridgeline._training.launch.job import JSONL_INPUT, LEARNING_RATE, Keys, Launch, LaunchedJob, LaunchFile, applying
 
 TRANSFORMERS = "transformers 5.27.1"
 DEEPSPEED = "DeepSpeed 0.20.3"
 
-_Settings = dict[str, object]
 
-
-def _json(settings: _Settings) -> str | None:
+def _json(settings: Keys) -> str | None:
     return json.dumps(settings) if settings else None
 
 
-def _quantization(job: LaunchedJob) -> _Settings:
+def _quantization(job: LaunchedJob) -> Keys:
     if job.setup.precision.name == "int8":
         return {"load_in_8bit": True}
     if job.setup.precision.name != "nf4":
         return {}
-    settings: _Settings = {
+    settings: Keys = {
         "load_in_4bit": True,
         "bnb_4bit_quant_type": "nf4",
         "bnb_4bit_use_double_quant": True,
@@ -42,16 +40,16 @@ def _recomputes(job: LaunchedJob) -> bool:
     return job.recompute != "none" or bool(job.setup.recipe.recompute_layers)
 
 
-def _liger(job: LaunchedJob) -> _Settings:
+def _liger(job: LaunchedJob) -> Keys:
     recipe = job.setup.recipe
-    liger: _Settings = {"fused_linear_cross_entropy": recipe.loss == "fused", "cross_entropy": recipe.loss == "inplace"}
+    liger: Keys = {"fused_linear_cross_entropy": recipe.loss == "fused", "cross_entropy": recipe.loss == "inplace"}
     liger |= dict.fromkeys(("rope", "rms_norm", "swiglu"), recipe.fused_kernels)
     return liger if any(liger.values()) else {}
 
 
 def _kernels(job: LaunchedJob) -> Flags:
     recipe = job.setup.recipe
-    checkpointing: _Settings = {"every_n_layers": every} if (every := _recomputed_every(job)) > 1 else {}
+    checkpointing: Keys = {"every_n_layers": every} if (every := _recomputed_every(job)) > 1 else {}
     if recipe.activation_offload:
         checkpointing["offload"] = True
     return {
@@ -79,7 +77,7 @@ def _trainer_flags(job: LaunchedJob, *, mixed: bool) -> Flags:
     }
 
 
-def _script_flags(job: LaunchedJob, dtype: str, mesh: _Settings) -> Flags:
+def _script_flags(job: LaunchedJob, dtype: str, mesh: Keys) -> Flags:
     setup, named = job.setup, "all-linear" if job.adapts_all else ",".join(job.lora_modules)
     return {
         "--model": setup.model.checkpoint,
@@ -94,7 +92,7 @@ def _script_flags(job: LaunchedJob, dtype: str, mesh: _Settings) -> Flags:
     }
 
 
-def _notes(job: LaunchedJob, expressed: _Settings) -> list[str]:
+def _notes(job: LaunchedJob, expressed: Keys) -> list[str]:
     setup, recipe, name = job.setup, job.setup.recipe, job.setup.precision.name
     layers, decoder = setup.model.body.layers, setup.model.kind == "decoder"
     gaps = {
@@ -135,12 +133,12 @@ def _launch(
     return Launch(name, usage, job.torchrun("train.py", script | trainer, paths), files, notes, release, inputs)
 
 
-def _deepspeed_config(job: LaunchedJob) -> _Settings:
+def _deepspeed_config(job: LaunchedJob) -> Keys:
     stage, recipe = ZERO_STAGES[job.sharding], job.setup.recipe
     zero = zero_optimization(job, max(stage, 1) if job.setup.offload else stage)
     if job.sharding == "hybrid":
         zero["zero_hpz_partition_size"] = job.shard_ranks
-    config: _Settings = {
+    config: Keys = {
         "train_micro_batch_size_per_gpu": job.micro_batch,
         "gradient_accumulation_steps": job.micro_batches,
         "gradient_clipping": 1.0,  # the Trainer's default, which must agree
@@ -172,14 +170,14 @@ def deepspeed(job: LaunchedJob) -> Launch:
         and job.sharding == "none"
         and job.dp > 1,
     }
-    expressed: _Settings = {
+    expressed: Keys = {
         # Offload swaps the optimizer for DeepSpeed's own Adam, and its states follow the fp32 master weights.
         "optimizer": recipe.optimizer in ("adamw", "adamw-fp32")
         or (recipe.optimizer in OPTIMIZERS and recipe.optimizer != "adamw-bf16" and not setup.offload),
         "context_exchange": job.cp == 1 or recipe.context_exchange == "ulysses",
         **dict.fromkeys(("offload_weights", "expert_dispatch"), True),
     }
-    mesh: _Settings = {"sp_backend": "deepspeed", "sp_size": job.cp, "dp_shard_size": job.dp} if job.cp > 1 else {}
+    mesh: Keys = {"sp_backend": "deepspeed", "sp_size": job.cp, "dp_shard_size": job.dp} if job.cp > 1 else {}
     return _launch(
         job,
         "deepspeed",
@@ -196,7 +194,7 @@ def huggingface(job: LaunchedJob) -> Launch:
     sharded = job.sharding != "none" or setup.offload or job.cp > 1
     fsdp = {"version": 2, "reshard_after_forward": job.sharding not in ("zero1", "zero2"), "cpu_offload": setup.offload}
     shards = max(job.shard_ranks // job.cp, 1)
-    mesh: _Settings = {}
+    mesh: Keys = {}
     if job.sharding == "hybrid" or job.cp > 1:
         mesh = {"dp_replicate_size": job.dp // shards, "dp_shard_size": shards, "cp_size": job.cp}
     # Mixed precision keeps fp32 weights: those that are loaded so, or that Accelerate casts as FSDP shards them.
@@ -209,7 +207,7 @@ def huggingface(job: LaunchedJob) -> Launch:
         ),
         "This launch sets no tensor or expert parallelism. DeepSpeed has both.": job.tp * job.ep > 1,
     }
-    expressed: _Settings = {
+    expressed: Keys = {
         "master_weights": True,
         "context_exchange": job.cp == 1 or recipe.context_exchange == "ring",
     }

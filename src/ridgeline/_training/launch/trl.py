@@ -1,20 +1,19 @@
 """TRL's config, and the command that trains with it."""
 
-from ridgeline._base.files import JsonObject
 from ridgeline._training.launch import fine_tuning
-from ridgeline._training.launch.job import Launch, LaunchedJob
+from ridgeline._training.launch.job import Keys, Launch, LaunchedJob
 
-_OBJECTIVES: dict[str, JsonObject] = {
+_OBJECTIVES: dict[str, Keys] = {
     "sft": {"packing": True},
     "dpo": {"beta": 0.1},
     "pairs": {"beta": 0.1, "precompute_ref_log_probs": True},
 }
 
 
-def _adapter(job: LaunchedJob, dtype: str) -> JsonObject:
+def _adapter(job: LaunchedJob, dtype: str) -> Keys:
     if not (rank := job.setup.lora_rank):
         return {}
-    keys = {
+    keys: Keys = {
         "use_peft": True,
         "lora_r": rank,
         "lora_alpha": 2 * rank,
@@ -28,7 +27,7 @@ def _adapter(job: LaunchedJob, dtype: str) -> JsonObject:
     return keys
 
 
-def _sharding(job: LaunchedJob) -> JsonObject:
+def _sharding(job: LaunchedJob) -> Keys:
     if fine_tuning.uses_deepspeed(job):
         return {"deepspeed": fine_tuning.deepspeed_file(job).name}
     if job.sharding == "none":
@@ -71,11 +70,5 @@ def trl(job: LaunchedJob) -> Launch:
     files = [fine_tuning.yaml_file("trl.yaml", "TRL's config", keys)]
     files += [fine_tuning.deepspeed_file(job)] if fine_tuning.uses_deepspeed(job) else []
     command = job.torchrun(f"-m trl.scripts.{'sft' if recipe.objective == 'sft' else 'dpo'}", {"--config": "trl.yaml"})
-    return Launch(
-        "trl",
-        "Name your data in trl.yaml, then on each node",
-        command,
-        files,
-        job.beyond("TRL", fine_tuning.ONLY | only),
-        str(job.setup.stack.release),
-    )
+    usage = "Name your data in trl.yaml, then on each node"
+    return fine_tuning.launch(job, "trl", usage, command, files, job.beyond("TRL", fine_tuning.ONLY | only))

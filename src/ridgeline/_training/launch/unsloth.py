@@ -1,13 +1,13 @@
 """The config of `unsloth train`, and its command."""
 
 from ridgeline._training.launch import fine_tuning
-from ridgeline._training.launch.job import Launch, LaunchedJob
+from ridgeline._training.launch.job import Keys, Launch, LaunchedJob
 
 
 def unsloth(job: LaunchedJob) -> Launch:
     setup, recipe, rank = job.setup, job.setup.recipe, job.setup.lora_rank
     recomputes = job.recompute == "full"
-    keys = {
+    keys: Keys = {
         "model": fine_tuning.model_id(job),
         "data": {"local_dataset": [fine_tuning.DATA_FILE]},
         "training": {
@@ -38,11 +38,5 @@ def unsloth(job: LaunchedJob) -> Launch:
     if setup.cluster.accelerators > 1:
         notes.append("`unsloth train` starts one process. For several GPUs, run an Unsloth script under torchrun.")
     files = [fine_tuning.yaml_file("unsloth.yaml", "Unsloth's config", keys)]
-    return Launch(
-        "unsloth",
-        "Name your data in unsloth.yaml, then",
-        "unsloth train --config unsloth.yaml",
-        files,
-        notes,
-        str(job.setup.stack.release),
-    )
+    usage = "Name your data in unsloth.yaml, then"
+    return fine_tuning.launch(job, "unsloth", usage, "unsloth train --config unsloth.yaml", files, notes)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from ridgeline._base import show
 from ridgeline._diagnose.finding import Finding
 from ridgeline._diagnose.telemetry.logged.ranks import name_ranks
-from ridgeline._evidence.telemetry.job_log.waits import DEFAULT_GROUP, Position, Wait
+from ridgeline._evidence.telemetry.job_log.waits import DEFAULT_GROUP, InputSize, Position, Wait
 
 _OF_EQUAL_INPUTS = ("allreduce", "broadcast", "reduce", "allgatherbase", "reducescatterbase")
 _PAIRWISE = ("send", "recv", "coalesced")
@@ -40,9 +40,15 @@ def _plain(operation: str | None) -> str:
     return (operation or "").lower().replace("_", "")
 
 
+def _size(size: InputSize) -> str:
+    if size.elements is not None:
+        return f"{size.elements:,} {'element' if size.elements == 1 else 'elements'}"
+    return " ".join(filter(None, [" x ".join(map(str, size.shape)), size.dtype]))
+
+
 def _call(wait: Wait, sized: bool = False) -> str:
     number = "" if wait.sequence is None else f" {wait.sequence}"
-    size = f" on {wait.size}" if sized and wait.size else ""
+    size = f" on {_size(wait.size)}" if sized and wait.size else ""
     return f"{wait.operation}{number}{size}" if wait.operation else "a collective"
 
 
@@ -116,11 +122,8 @@ def _explained(stalemate: Stalemate) -> tuple[str, str, str]:
         return f"The job hung: {waiting}, which {named} never joined.", grounds, _ABSENT.format(named)
     if mismatch := _out_of_step(waits):
         unsure = all(wait.group is None for wait in waits)
-        return (
-            mismatch,
-            "The log names no process groups; if these differ, look further." if unsure else "",
-            _OUT_OF_STEP,
-        )
+        grounds = "The log names no process groups; if these differ, look further." if unsure else ""
+        return mismatch, grounds, _OUT_OF_STEP
     ranked = all(wait.rank is not None for wait in waits)
     if ranked and stalemate.silence_counts and 0 < len(silent) <= len(waits):
         named = name_ranks(silent)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from ridgeline._evidence.telemetry.job_log.lines import LogLine
 
@@ -29,6 +30,14 @@ _STATED_SIZES = (  # each with what to add to its figure
 )
 
 
+class InputSize(NamedTuple):
+    """A log counts a collective's elements. A dump has their shape, and may have their type."""
+
+    elements: int | None = None
+    shape: tuple[int | None, ...] = ()
+    dtype: str | None = None
+
+
 @dataclass(frozen=True, kw_only=True)
 class Wait:
     """A rank in a collective that did not end."""
@@ -37,7 +46,7 @@ class Wait:
     group: str | None = None
     sequence: int | None = None
     operation: str | None = None
-    size: str | None = None  # of its input, in any one spelling
+    size: InputSize | None = None
     timeout_s: float | None = None
     caller: str | None = None
 
@@ -78,7 +87,7 @@ def _wait(line: LogLine) -> Wait | None:
         rank=_rank(line),
         sequence=int(stated["sequence"]) if stated.get("sequence") else None,
         operation=stated.get("operation"),
-        size=stated.get("size") and f"{int(stated['size']):,} element{'s' * (stated['size'] != '1')}",
+        size=InputSize(int(stated["size"])) if stated.get("size") else None,
         timeout_s=int(stated["ms"]) / 1000,
     )
 
