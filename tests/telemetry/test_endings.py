@@ -76,6 +76,49 @@ def test_alive(find, text):
     assert not alarms(find(text))
 
 
+def frames(*places, error="NameError: name 'x' is not defined", prefix=""):
+    lines = ["Traceback (most recent call last):", *(f"  File {place}" for place in places), error]
+    return "".join(f"{prefix}{line}\n" for line in lines)
+
+
+FROM_TEXT = '"<string>", line 3, in <module>'
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        frames(FROM_TEXT),
+        frames(FROM_TEXT, '"<string>", line 2, in solve', prefix="(RewardWorker pid=7) ") * 3,
+        frames('"/tmp/tmpk3_x9q1a.py", line 4, in <module>', '"json/__init__.py", line 9, in loads'),
+        frames('"reward.py", line 20, in run', FROM_TEXT),
+        frames('"reward.py", line 20, in run', '"<string>", line 1', error="SyntaxError: invalid syntax"),
+        frames(FROM_TEXT) + loop() + frames(FROM_TEXT),
+    ],
+)
+def test_a_sandboxs_traceback_at_the_end_is_not_called_the_jobs_failure(find, ending):
+    finding = find(loop() + ending)["job-failed"]
+    assert finding.severity == "warning"
+    assert "generated code" in finding.message and "may still run" in finding.message
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        frames(FROM_TEXT),  # `python -c` that never worked
+        loop() + frames('"train.py", line 9, in <module>', FROM_TEXT),
+        loop() + frames('"<string>", line 1, in <module>', '"multiprocessing/spawn.py", line 122, in spawn_main'),
+        loop() + frames('"train.py", line 30, in work', '"<string>", line 5, in __init__'),
+        loop() + frames('"/tmp/train.py", line 9, in <module>'),
+        loop() + frames(FROM_TEXT, prefix="[rank1]: "),
+        loop() + frames(FROM_TEXT) + launcher(),
+        loop() + raised("NameError: name 'x' is not defined") + frames(FROM_TEXT, error="KeyError: 1"),
+    ],
+)
+def test_the_jobs_own_traceback_is_still_its_failure(find, text):
+    finding = find(text)["job-failed"]
+    assert finding.severity == "critical" and "NameError" in finding.message
+
+
 @pytest.mark.parametrize("words", ["10:01:00 ERROR trainer: giving up", "job.sh: line 9: torchrun: command not found"])
 def test_unknown_last_words_are_quoted(find, words):
     finding = find(f"{loop()}{words}\n")["job-failed"]

@@ -91,6 +91,20 @@ def test_a_rank_that_cannot_report_is_still_named(tmp_path, ending, said):
     assert f"after step 50: {said}" in finding(judged(tmp_path, *ranks, noted=noted), "hang").message
 
 
+def test_a_hang_is_before_the_first_step_only_in_a_job_that_has_steps(tmp_path):
+    looping = MadeUpRank().steps(1, compute=300)
+    looping.records[-2] |= {"marker": "none", "last": 0, "steps": 0, "steps_s": []}
+    looping.records[-1]["step"] = looping.step = 0
+    hang = finding(judged(tmp_path / "loop", looping.stall(120, "blocked", LOG), status=None), "hang")
+    assert hang.message.startswith("Work stopped for 2 min, in a job that has shown no steps: ")
+    assert "step" not in hang.evidence
+
+    starting = MadeUpRank().stall(120, "blocked", LOG)
+    starting.at += 130
+    hang = finding(judged(tmp_path / "start", starting.steps(50, compute=0.1)), "hang")
+    assert hang.message.startswith("Steps stopped for 2 min before the first step: ")
+
+
 def test_an_evaluation_is_a_pause_and_no_hang(tmp_path):
     rank = MadeUpRank().steps(1000, compute=0.1).stall(120, "compute", working=True)
     result = judged(tmp_path, rank.steps(1, phase="pause", compute=150.1).steps(499, compute=0.1))

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from ridgeline._base import show
@@ -41,6 +41,7 @@ class StepsStopped:
     hang: bool  # False if every rank was still working, as in an evaluation
     resumed: bool
     ranks: list[RankAtStop]  # those that hold the others up come first
+    marks_steps: bool = field(repr=False)  # some rank has finished a step, before the stop or since
 
 
 def _periods(ranks: Sequence[WatchedRank]) -> list[tuple[float, float]]:
@@ -97,6 +98,7 @@ def _stop(ranks: Sequence[WatchedRank], start: float, end: float) -> StepsStoppe
         hang=any(one.state in ("stuck", "waiting", "frozen", "suspended") for one in found),
         resumed=any(resumed),
         ranks=found,
+        marks_steps=any(one.last_step or one.marker != "none" for one in ranks),
     )
 
 
@@ -148,8 +150,11 @@ def who_is_where(stop: StepsStopped, *, in_full: bool = False) -> Iterator[str]:
 
 
 def stop_sentence(stop: StepsStopped) -> str:
+    length, places = show.duration(stop.stopped_s), "; ".join(who_is_where(stop))
+    if not stop.marks_steps:  # start-up, or a loop with no loader, backward pass or optimizer
+        return f"Work stopped for {length}, in a job that has shown no steps: {places}."
     when = f"after step {stop.step:,}" if stop.step else "before the first step"
-    return f"Steps stopped for {show.duration(stop.stopped_s)} {when}: {'; '.join(who_is_where(stop))}."
+    return f"Steps stopped for {length} {when}: {places}."
 
 
 def _advice(stop: StepsStopped) -> str:
@@ -176,8 +181,9 @@ def hang_finding(stops: Sequence[StepsStopped]) -> Finding | None:
     if not hangs:
         return None
     worst = max(hangs, key=lambda stop: (not stop.resumed, stop.stopped_s))
-    outcome = "The job went on afterwards." if worst.resumed else "No step followed."
-    others = f" Steps stopped {len(hangs):,} times in all." if len(hangs) > 1 else ""
+    subject, noun = ("Steps", "step") if worst.marks_steps else ("Work", "work")
+    outcome = "The job went on afterwards." if worst.resumed else f"No {noun} followed."
+    others = f" {subject} stopped {len(hangs):,} times in all." if len(hangs) > 1 else ""
     return Finding(
         code="hang",
         message=stop_sentence(worst),

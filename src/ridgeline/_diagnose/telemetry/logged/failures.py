@@ -145,6 +145,8 @@ def _beside(first: _Sighting, finding: Finding, cause: _Sighting | None) -> Find
         return replace(finding, severity="warning" if flushes >= _LASTING_FLUSHES else "note")
     if fault.kind == "not-finite":
         return finding
+    if fault.kind == "generated-code":
+        return None if cause else replace(finding, severity="warning")
     if not fault.survived:
         follows = blame in (Blame.NETWORK, Blame.WAITED) and cause and cause.meaning.blame is not Blame.SCHEDULER
         return (
@@ -187,7 +189,7 @@ def findings(evidence: Sequence[Evidence]) -> Iterator[Finding]:
     for one in sorted([*restarts, *sightings], key=lambda one: one.fault.survived):
         if _worth_telling(one, causes) and not (cause and one.fault.kind == cause.fault.kind):
             others.setdefault((one.fault.kind, one.fault.survived), one)
-    for one in others.values():
+    for one in sorted(others.values(), key=lambda one: one.fault.kind != "generated-code"):
         finding = _beside(one, _finding(one, sightings, logs), cause)
         if finding and finding.code not in told:
             told.add(finding.code)

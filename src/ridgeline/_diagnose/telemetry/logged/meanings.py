@@ -178,6 +178,12 @@ MEANINGS: dict[FaultKind, Meaning] = {
     "last-words": Meaning(
         _FAILED, Blame.ECHO, "The log ends in an error: {quote}.", "See whether the job still runs, or how it exited."
     ),
+    "generated-code": Meaning(
+        _FAILED,
+        Blame.ECHO,
+        "The log ends in an exception of generated code, as a sandbox prints, so the job may still run: {quote}.",
+        "See whether the job still runs, or how it exited.",
+    ),
     "not-finite": Meaning(
         "not-finite",
         Blame.ECHO,

@@ -1,6 +1,7 @@
 """The faults that a log's lines state, and whether the job went on after each."""
 
 import re
+from bisect import bisect
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -14,7 +15,11 @@ from ridgeline._evidence.telemetry.job_log.signs import SIGNS, FaultKind
 _IGNORED = ("Exception ignored ", "--- Logging error ---", "Error in atexit._run", ", in _run_finalizers")
 _CHAINED = ("During handling of the above exception", "The above exception was the direct cause")
 _OUTERMOST = (", in <module>", ", in _run_module_as_main")  # a traceback from there went through the whole program
-MARKS = (*(sign.mark for sign in SIGNS), *_IGNORED, *_CHAINED, *_OUTERMOST, "Error", "Exception:")
+_ENTRIES = (*_OUTERMOST, ", in spawn_main")  # multiprocessing starts a real process with `python -c`
+_FROM_TEXT = 'File "<string>"'
+# Code from a string or a temporary file. The methods that dataclasses make come from a string too.
+_GENERATED = re.compile(r'File "(?:<string>|<stdin>|.*/tmp\w{8}(?:/[^/"]+)?\.py)", line \d+(?:, in (?!__)\S+)?\s*$')
+MARKS = (*(sign.mark for sign in SIGNS), *_IGNORED, *_CHAINED, *_ENTRIES, _FROM_TEXT, "Error", "Exception:")
 
 _KEPT_AT_EACH_END = 256  # of one kind
 _TRACEBACK_LINES = 200  # a longer stretch without a fault is a program that runs on
@@ -95,6 +100,21 @@ def _at_both_ends(faults: Iterable[LoggedFault]) -> Iterator[LoggedFault]:
         yield from same[:_KEPT_AT_EACH_END] + same[_KEPT_AT_EACH_END:][-_KEPT_AT_EACH_END:]
 
 
+def _generated_lines(stating: Sequence[tuple[LogLine, FaultKind, int]], lines: Sequence[LogLine]) -> range:
+    """The last exceptions, as far back as each comes from generated code and through no program of the job's."""
+    faults = sorted((entry for entry in stating if entry[1] != "traceback"), key=lambda entry: entry[0].number)
+    frames = [line for line in lines if _FROM_TEXT in line.text or line.text.rstrip().endswith(_ENTRIES)]
+    numbers, end = [frame.number for frame in frames], faults[-1][0].number + 1 if faults else 0
+    while faults:
+        line, kind, start = faults.pop()
+        since = max(faults[-1][0].number if faults else 0, line.number - _TRACEBACK_LINES)
+        own = frames[bisect(numbers, since) : bisect(numbers, line.number)]
+        generated = own and all(_GENERATED.search(frame.text) for frame in own)
+        if kind != "exception" or not generated or _UNCAUGHT.search(line.text, 0, start):
+            return range(line.number + 1, end)
+    return range(end)
+
+
 def _stated_faults(lines: Sequence[LogLine], scanned: Scan) -> list[LoggedFault]:
     if not (stating := _stating(lines)):
         return []
@@ -105,12 +125,17 @@ def _stated_faults(lines: Sequence[LogLine], scanned: Scan) -> list[LoggedFault]
     outermost = {line.number for line in lines if line.text.rstrip().endswith(_OUTERMOST)}
     runs_on = scanned.line_ends - max(line.number for line, _, _ in stating) > _TRACEBACK_LINES
     runs_on = runs_on and all(kind in ("exception", "traceback") for _, kind, _ in stating)
+    generated = _generated_lines(stating, lines)
+    if generated and not ending.work_after(scanned, 0).surely:  # with no work seen, that code is the job itself
+        generated = range(0)
     repeats = defaultdict(list)
     for line, kind, start in stating:
         harmless = kind == "cache-flushes" or (kind == "gpu-memory" and line.is_mild(start))
         through = line.number + 1 in outermost if kind == "traceback" else through
         caught = kind in ("exception", "traceback") and not through and not _UNCAUGHT.search(line.text, 0, start)
         survived = runs_on or harmless or line.number < (work.perhaps if caught else work.surely)
+        if not survived and line.number in generated:
+            kind, survived = "generated-code" if kind == "exception" else kind, True
         words = line.text[start : start + 80] if kind == "exception" else ""
         repeats[kind, survived, line.rank, line.host, words].append((line, start))
     faults = []

@@ -42,6 +42,7 @@ FaultKind = Literal[
     "exit",
     "traceback",
     "last-words",
+    "generated-code",
     "not-finite",
 ]
 
