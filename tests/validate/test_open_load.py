@@ -68,6 +68,14 @@ def test_separate_pools_keep_prompts_out_of_the_decoding_batch(predict):
     assert wider["ttft_ms"] < separate["ttft_ms"]
 
 
+def test_clients_of_separate_pools_are_let_in_one_at_a_time(predict):
+    """Prompts this short never queue, so the n-th of one wave waits n turns, and the mean (n + 1) / 2."""
+    apart = {"prefill_replicas": 1, "decode_replicas": 1, "input_tokens": 16, "output_tokens": 2}
+    few, many = predict(apart | {"concurrency": 10, "requests": 10}, apart | {"concurrency": 110, "requests": 110})
+    turn_ms = 1e3 * default_constants().get("serving.connect_s")
+    assert many["ttft_ms"] - few["ttft_ms"] == pytest.approx(50 * turn_ms, rel=0.01)
+
+
 @pytest.mark.parametrize("lengths", ["fixed", "uniform", "varied"])
 def test_a_stated_spread_and_even_arrivals_are_what_is_sent(lengths):
     sizes = {"input_tokens": 1000, "input_sd": 300, "output_tokens": 100, "output_sd": 0}

@@ -50,7 +50,7 @@ def test_a_change_in_the_runs_or_of_one_percent_in_pricing_makes_them_stale(monk
         ("vision", "samples_per_s", 0.176),
         ("serving", "output_tokens_per_s", 0.124),
         ("serving", "tpot_ms", 0.125),
-        ("serving", "ttft_ms", 0.32),  # three points: sharing a fit with open loads cost closed loops that much
+        ("serving", "ttft_ms", 0.305),
         ("serving", "power_w", 0.264),
     ],
 )

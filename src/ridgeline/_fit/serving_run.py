@@ -10,7 +10,7 @@ from ridgeline._serving.engine.costs import IterationCosts, LaneTotals
 from ridgeline._serving.engine.iteration import replica_costs, replica_usage
 from ridgeline._serving.simulator import request_work as demand
 from ridgeline._serving.simulator.benchmark import Timings
-from ridgeline._serving.simulator.fleet import Fleet, serve_requests
+from ridgeline._serving.simulator.fleet import Fleet, serve_apart, serve_requests
 from ridgeline._serving.simulator.priced_replica import TokenReplica
 from ridgeline._serving.simulator.scheduler import Scheduler
 from ridgeline._serving.traffic.requests import Requests
@@ -53,7 +53,13 @@ def _fleet(benchmark: Benchmark, requests: Requests, constants: Constants) -> Fl
 
 def cold_start_s(benchmark: Benchmark, constants: Constants) -> float:
     """Connections open, and kernels are compiled or tuned for shapes that are new."""
-    return constants.get("serving.cold_start_s", benchmark.replica.engine) if benchmark.clients else 0.0
+    is_cold = benchmark.clients and not benchmark.prefill
+    return constants.get("serving.cold_start_s", benchmark.replica.engine) if is_cold else 0.0
+
+
+def connect_s(benchmark: Benchmark, constants: Constants) -> float:
+    """Separate pools start otherwise: the wait for a first token grows in step with the number of clients."""
+    return constants.get("serving.connect_s") if benchmark.clients and benchmark.prefill else 0.0
 
 
 def _past_warm_up(timings: Timings, warm_up: int) -> Timings:
@@ -84,7 +90,10 @@ def _figures(benchmark: Benchmark, timings: Timings, constants: Constants) -> di
 def simulate(benchmark: Benchmark, constants: Constants) -> Simulated:
     requests = benchmark.traffic.draw()
     fleet = _fleet(benchmark, requests, constants)
-    served = serve_requests(fleet, requests, benchmark.clients)
+    if benchmark.prefill:
+        served = serve_apart(fleet, requests, benchmark.clients, connect_s(benchmark, constants))
+    else:
+        served = serve_requests(fleet, requests, benchmark.clients)
     timings = _past_warm_up(served.timings, benchmark.traffic.warm_up)
     figures = _figures(benchmark, timings, constants)
     *prefill, work = (

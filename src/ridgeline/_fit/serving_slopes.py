@@ -14,17 +14,27 @@ from ridgeline._base.arrays import Values
 from ridgeline._cost.constants import Constants
 from ridgeline._fit.fitting import NUDGE, fittable
 from ridgeline._fit.serving_rows import Benchmark
-from ridgeline._fit.serving_run import Simulated, cold_start_s, simulate
+from ridgeline._fit.serving_run import Simulated, cold_start_s, connect_s, simulate
 from ridgeline._fit.suite import Linear
 from ridgeline._serving.engine.iteration import mean_draw, mean_iterations
 from ridgeline._serving.engine.passes import Runner
 
 AREAS = ("serving.", "power.", "software.expert_speed")  # all that the refit or a calibration moves
 _FASTER_ARRIVALS = 1.04
+_SLOWER_CONNECTS = 1.1
 Parts = dict[str, list[float]]  # for each figure, how its logarithm moves with that of each driver
 
 
-def _drivers(benchmark: Benchmark, simulated: Simulated, constants: Constants) -> list[Values]:
+def _connects_waited(benchmark: Benchmark, simulated: Simulated, constants: Constants) -> float:
+    """The seconds that a first token loses to a second of `connect_s`: none where prompts queue for longer anyway."""
+    if not (each_s := connect_s(benchmark, constants)):
+        return 0.0
+    slower = simulate(benchmark, constants.with_values({"serving.connect_s": _SLOWER_CONNECTS * each_s}))
+    lost_s = (slower.figures["ttft_ms"] - simulated.figures["ttft_ms"]) / 1e3
+    return max(lost_s, 0.0) / ((_SLOWER_CONNECTS - 1) * each_s)
+
+
+def _drivers(benchmark: Benchmark, simulated: Simulated, constants: Constants, connects: float) -> list[Values]:
     """Seconds of decoding, of an iteration with prompts and of the front end, and the draw."""
     runner, work, traffic = Runner(benchmark.replica, constants), simulated.work, benchmark.traffic
     decode, mixed = mean_iterations(runner, work)
@@ -34,7 +44,7 @@ def _drivers(benchmark: Benchmark, simulated: Simulated, constants: Constants) -
     front_s = cold * cold_start_s(benchmark, constants) + request_s + token_s * tokenized + 1e-12
     draw = mean_draw(runner, work, decode, mixed)
     if benchmark.prefill and simulated.prefill_work:
-        front_s = front_s + runner.of_engine("handover_s")
+        front_s = front_s + runner.of_engine("handover_s") + connects * connect_s(benchmark, constants)
         runner, work = Runner(benchmark.prefill.replica, constants), simulated.prefill_work
         _, mixed = mean_iterations(runner, work)
     admitting_s = runner.request_s() * traffic.requests / max(work.mixed_iterations, 1)
@@ -105,7 +115,9 @@ def linearised(benchmark: Benchmark, constants: Constants) -> Linear:
     values = np.array([constants.value(name) for name in names])
     trials = values * np.exp(NUDGE * np.eye(len(names) + 1, len(names), k=-1))
     columns = {name: trials[:, [index]] for index, name in enumerate(names)}
-    found = _drivers(benchmark, simulated, constants.with_values(columns))
+    found = _drivers(
+        benchmark, simulated, constants.with_values(columns), _connects_waited(benchmark, simulated, constants)
+    )
     drivers = np.hstack([np.broadcast_to(driver, (len(trials), 1)) for driver in found])
     moves = np.log(drivers[1:] / drivers[0]) / NUDGE
     parts = _parts(benchmark, simulated, constants, drivers[0, 0], drivers[0, 2])

@@ -138,13 +138,14 @@ def _decode_pool(fleet: Fleet, requests: Requests) -> tuple[Pool, int, str]:
     return fleet.priced.decode_pool(requests), fleet.decode_replicas * fleet.priced.lanes, router
 
 
-def _serve_apart(fleet: Fleet, requests: Requests, clients: int | None) -> Served:
-    prefill, lanes = (
-        _first_pool(fleet, fleet.prefill_priced, requests.unanswered()),
-        fleet.prefill_replicas * fleet.prefill_priced.lanes,
-    )
+def serve_apart(fleet: Fleet, requests: Requests, clients: int | None, connect_s: float = 0.0) -> Served:
+    """The clients' first requests are let in one at a time, `connect_s` apart."""
+    prefill = _first_pool(fleet, fleet.prefill_priced, requests.unanswered())
+    lanes = fleet.prefill_replicas * fleet.prefill_priced.lanes
     links = Links(prefill, fleet.prefill_priced, fleet.priced)
     if clients:
+        first_s = prefill.front_end_s[:clients]
+        first_s += connect_s * np.arange(1, len(first_s) + 1)
         last = LoopStage(*_decode_pool(fleet, requests))
         run_clients([LoopStage(prefill, lanes, fleet.router, links.delivered_s), last], clients, _in_sessions(requests))
     else:
@@ -162,7 +163,7 @@ def _in_sessions(requests: Requests) -> bool:
 def serve_requests(fleet: Fleet, requests: Requests, clients: int | None = None, prefilled: bool = False) -> Served:
     """With `clients`, a closed loop. With `prefilled`, the fleet is a decode pool alone."""
     if fleet.prefill_replicas:
-        return _serve_apart(fleet, requests, clients)
+        return serve_apart(fleet, requests, clients)
     if prefilled:
         pool, lanes, router = _decode_pool(fleet, requests)
     else:

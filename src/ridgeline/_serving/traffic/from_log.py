@@ -56,7 +56,9 @@ def split_tenants(
         kept = kept[: max(limits.TENANTS - 1, len(named))]
     places = np.full(len(log.tenants), len(kept))
     places[kept] = np.arange(len(kept))
-    names = [log.tenants[number] or UNNAMED for number in kept] + [OTHERS] * (len(kept) < len(log.tenants))
+    names = [log.tenants[number] or UNNAMED for number in kept]
+    if len(kept) < len(log.tenants):
+        names.append(OTHERS)
     requests = replace(requests, tenant=places[requests.tenant])
     tiers = [tier(place, tenant, whole.shape) for place, tenant in enumerate(named.values())]
     rest = replace(whole, priority=max((each.priority + 1 for each in tiers), default=0), pooled=True)
