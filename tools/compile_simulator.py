@@ -29,12 +29,31 @@ LANE_LOCALS = {
 }
 _PACKAGE = "ridgeline._serving.simulator"
 _DIRECTIVES = {"annotation_typing": False, "show_performance_hints": False}
-_FLAGS = ["-O1", "-g0", "-ffp-contract=off"]  # quick to build, and rounds as Python does
+_FLAGS = ["-O2", "-g0", "-ffp-contract=off"]  # rounds as Python does
+# In place of the library's, which compares through Python's objects. The schedulers search only lists of floats with it.
+_BISECT_RIGHT = """
+@cython.cfunc
+@cython.locals(low=cython.Py_ssize_t, high=cython.Py_ssize_t, middle=cython.Py_ssize_t, item=cython.double)
+@cython.locals(items=list, value=cython.double)
+@cython.returns(cython.Py_ssize_t)
+def bisect_right(items, value):
+    low, high = 0, len(items)
+    while low < high:
+        middle = (low + high) >> 1
+        item = items[middle]
+        if value < item:
+            high = middle
+        else:
+            low = middle + 1
+    return low
+"""
 
 
 def _with_c_types(source: str) -> str:
     types = ", ".join(f"{name}=cython.{kind}" for kind, names in LANE_LOCALS.items() for name in names.split())
     decorator = f"@cython.locals({types}, by_batch=list)"
+    if "bisect_right, " in source:
+        source = source.replace("bisect_right, ", "") + _BISECT_RIGHT
     return "import cython\n" + source.replace("    def lane(", f"    {decorator}\n    def lane(")
 
 

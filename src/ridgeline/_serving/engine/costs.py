@@ -6,7 +6,7 @@ from ridgeline._base.arrays import Array
 from ridgeline._base.categories import Category
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class IterationCosts:
     """The seconds of one iteration in one lane. Tables are linear between their knots, and past the last two.
 

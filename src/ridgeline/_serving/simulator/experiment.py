@@ -33,8 +33,8 @@ _NOISE_PERIOD_S = 60.0
 
 
 def _converted(times_s: Array, source_s: Array, target_s: Array) -> Array:
-    periods, within_s = np.divmod(times_s, source_s[-1])
-    return periods * target_s[-1] + np.interp(within_s, source_s, target_s)
+    periods = np.floor(times_s / source_s[-1])
+    return periods * target_s[-1] + np.interp(times_s - periods * source_s[-1], source_s, target_s)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,5 +1,7 @@
 """What a request asks of a lane, from its lengths. Each function takes numbers or columns."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from ridgeline._base.arrays import Array, Values
@@ -79,6 +81,7 @@ def stated_hits(requests: Requests, batching: Batching) -> Counts:
     return np.minimum(cached, prompt - 1)
 
 
+@lru_cache(maxsize=2)  # a search runs one replica several times in a row
 def batch_table(costs: IterationCosts, batching: Batching, most: int) -> list[tuple[float, float, float]]:
     """For each number of sequences, what a step takes besides reading their caches, and what it adds to those."""
     batch = np.arange(most + 1)
@@ -90,6 +93,7 @@ def batch_table(costs: IterationCosts, batching: Batching, most: int) -> list[tu
     return list(zip(step_s.tolist(), slope_s.tolist(), growth.tolist(), strict=True))
 
 
+@lru_cache(maxsize=2)
 def token_table(costs: IterationCosts, most: int) -> Array:
     """For each number of tokens, what an iteration with prompts takes besides attention."""
     return look_up(costs.tokens, costs.mixed_s, np.arange(most + 1))

@@ -14,6 +14,7 @@ from ridgeline._serving.traffic.prefixes import Counts, PrefixTree
 UNIFORM_SPREAD = 1 / 9  # the usual benchmark draws from 80% to 100% of a nominal length
 VARIED_SIGMA = 0.8  # of the logarithm. Azure's chat log has 1.0 for prompts and 0.9 for answers.
 VARIED_LONGEST = 8  # times the mean
+_MOST_KEPT_LENGTHS = 50_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,9 +77,12 @@ def _normal_table() -> tuple[Array, Array]:
     return np.array([math.erfc(-value / math.sqrt(2)) / 2 for value in values.tolist()]), values
 
 
-@lru_cache(maxsize=1)  # for the prompts, and then the answers
-def _normal_quantiles(count: int) -> Array:
-    return np.interp((np.arange(count) + 0.5) / count, *_normal_table())
+def _ordered_lengths(count: int, mean: float, longest: int) -> Counts:
+    normal = np.interp((np.arange(count) + 0.5) / count, *_normal_table())
+    return _scaled(_log_normal(normal, longest / mean), mean, longest)
+
+
+_kept_lengths = lru_cache(maxsize=32)(_ordered_lengths)  # a search draws the same few short runs again and again
 
 
 def spread_lengths(
@@ -87,9 +91,8 @@ def spread_lengths(
     """Varied lengths are the distribution's own quantiles in a random order, so that no seed has a luckier tail."""
     if lengths != "varied" or not count or mean <= 1:
         return draw_lengths(count, mean, lengths, random, most)
-    longest = longest_length(mean, lengths, most)
-    quantiles = _log_normal(_normal_quantiles(count), longest / mean)
-    return _scaled(quantiles, mean, longest)[random.permutation(count)]
+    ordered = _kept_lengths if count <= _MOST_KEPT_LENGTHS else _ordered_lengths
+    return ordered(count, mean, longest_length(mean, lengths, most))[random.permutation(count)]
 
 
 def _gamma(count: int, shape: float, random: np.random.Generator) -> Array:
@@ -100,7 +103,8 @@ def _gamma(count: int, shape: float, random: np.random.Generator) -> Array:
     if shape <= 1:
         return random.standard_gamma(shape, count)
     normal, uniform, centre = random.standard_normal(count), 1 - random.random(count), shape - 1 / 3
-    cube = np.maximum(1 + normal / np.sqrt(9 * centre), 1e-9) ** 3
+    root = np.maximum(1 + normal / np.sqrt(9 * centre), 1e-9)
+    cube = root * root * root  # many times quicker than a power
     kept = np.log(uniform) < normal**2 / 2 + centre * (1 - cube + np.log(cube))
     drawn = centre * cube
     drawn[~kept] = random.standard_gamma(shape, count - int(kept.sum()))

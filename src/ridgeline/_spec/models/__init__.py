@@ -11,14 +11,6 @@ from ridgeline._base.files import read_json
 from ridgeline._spec.model import Model
 from ridgeline._spec.models.catalog import catalog_configs, catalog_name
 from ridgeline._spec.models.checkpoint import asked_checkpoint
-from ridgeline._spec.models.diffusion import (
-    diffusion_configs,
-    diffusion_name,
-    read_diffusion,
-    unsupported,
-    with_pipeline,
-)
-from ridgeline._spec.models.gguf_model import read_gguf
 from ridgeline._spec.models.hub import QUANTIZER_FILE, download_config
 from ridgeline._spec.models.reader import model_from_config
 
@@ -39,6 +31,8 @@ def _resized(image_size: int | None) -> dict[str, int]:
 def _from_file(path: Path, name: str, image_size: int | None) -> Model:
     config = read_json(path)
     if "_class_name" in config and "model_type" not in config:
+        from ridgeline._spec.models.diffusion import read_diffusion, with_pipeline
+
         return read_diffusion(with_pipeline(config, path), name, path)
     # timm's configs name a design and give no sizes.
     if "model_type" not in config and (design := catalog_name(str(config.get("architecture")))):
@@ -63,6 +57,8 @@ def load_model(
         folder = path.resolve()
         return replace(_from_file(config, folder.name, image_size), checkpoint=str(folder))
     if exists and not is_folder and path.suffix.lower() == ".gguf":
+        from ridgeline._spec.models.gguf_model import read_gguf
+
         return read_gguf(path)
     if exists and not is_folder:
         folder = path.absolute().parent
@@ -70,6 +66,8 @@ def load_model(
         return _from_file(path, folder.name if path.stem == "config" else path.stem, image_size)
     if known:
         return replace(_bundled(known, image_size), checkpoint=asked_checkpoint(text, known))
+    from ridgeline._spec.models.diffusion import diffusion_configs, diffusion_name, read_diffusion, unsupported
+
     if denoiser := diffusion_name(text):
         return read_diffusion(diffusion_configs()[denoiser], denoiser)
     if why := unsupported(text):
