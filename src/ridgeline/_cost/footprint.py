@@ -2,7 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -58,8 +58,7 @@ def parameters_by_role(model: Model) -> dict[Role, int]:
     return totals
 
 
-@dataclass(frozen=True)
-class WeightParts:
+class WeightParts(NamedTuple):
     ideal_bytes: float  # every parameter at the nominal bits
     unquantized_bytes: float  # what the weights kept in a wider format add to that
     metadata_bytes: float  # scales and zero points

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from ridgeline._base.arrays import Values
 from ridgeline._base.categories import Category
@@ -28,8 +29,7 @@ class Row:
         return replace(self, **{name: factor * getattr(self, name) for name in amounts})
 
 
-@dataclass(frozen=True)
-class Ledger:
+class Ledger(NamedTuple):
     rows: tuple[Row, ...]
 
     def where(self, keep: Callable[[Row], bool]) -> "Ledger":

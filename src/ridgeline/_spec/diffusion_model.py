@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from ridgeline._spec.model import Attention, FeedForward, Matrix, Model, Sublayer
 
@@ -34,8 +35,7 @@ class Embedders(Sublayer):
     """The matrices before and after the blocks."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class VaeDecoder:
+class VaeDecoder(NamedTuple):
     """`_data/diffusion.toml` explains the fields."""
 
     channels: tuple[int, ...]

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from ridgeline._base.errors import InputError
 from ridgeline._spec.model import ImageRule, Model, Tower
@@ -19,8 +20,7 @@ class Media:
     audio_s: float = 0.0
 
 
-@dataclass(frozen=True)
-class Encoding:
+class Encoding(NamedTuple):
     """What one tower does for a request."""
 
     tower: Tower

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from ridgeline._cost.constants import Constants
 from ridgeline._cost.footprint import cache_bytes, parameters_by_role, passing_bytes, stored_precision, weights_bytes
@@ -21,8 +21,7 @@ _EXPERT_WIDTH_TILE = 128
 _FAR_TOKENS = 2**24  # past every window
 
 
-@dataclass(frozen=True)
-class CacheShape:
+class CacheShape(NamedTuple):
     """What a sequence keeps on each tensor rank, summed over the stages."""
 
     token_bytes: float  # while it is inside the window

@@ -1,6 +1,7 @@
 """What the simulator is told about a replica, and what it reports back for pricing. It knows no hardware itself."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from ridgeline._base.arrays import Array
 from ridgeline._base.categories import Category
@@ -62,16 +63,14 @@ class LaneTotals:
     prompt_position: float  # of a prompt token, averaged
 
 
-@dataclass(frozen=True, kw_only=True)
-class Usage:
+class Usage(NamedTuple):
     """What some work asks of the hardware."""
 
     power_w: float | None  # of one accelerator, averaged over busy and idle time
     shares: dict[Category, float]  # of busy time; they sum to 1
 
 
-@dataclass(frozen=True, kw_only=True)
-class ForwardCosts:
+class ForwardCosts(NamedTuple):
     """One forward pass of a model that does not generate, for batches of 1, 2, 3... up to the largest that fits."""
 
     batch_s: Array  # empty if not even one sample fits

@@ -1,6 +1,7 @@
 """What a replica's iterations cost, as the tables that the scheduler reads, and what some work asks of the hardware."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,8 +23,7 @@ _RIDING_SEQUENCES = 512.0  # where a sequence's own cost is read off: it matters
 _KNOTS_PER_DOUBLING = 3
 
 
-@dataclass(frozen=True)
-class _Table:
+class _Table(NamedTuple):
     knots: Array
     seconds: Array  # without attention to earlier tokens
     key_s: float  # for each of those

@@ -5,10 +5,10 @@ is always the earliest arrival, or the earliest iteration that could end a reque
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from heapq import heappop, heappush
 from math import inf, nextafter
+from typing import NamedTuple
 
 from ridgeline._serving.simulator.lanes import Pool, cells
 from ridgeline._serving.simulator.routing import Router
@@ -16,8 +16,7 @@ from ridgeline._serving.simulator.routing import Router
 _ARRIVAL, _WAKE = 0, 1  # at one instant, arrivals go first
 
 
-@dataclass(frozen=True)
-class LoopStage:
+class LoopStage(NamedTuple):
     """A pool that every request passes through."""
 
     pool: Pool

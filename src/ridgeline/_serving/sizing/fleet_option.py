@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from ridgeline._base.categories import CATEGORIES, Category
 from ridgeline._base.rerun import Settings
@@ -185,8 +185,7 @@ def mean_usage(fleet: Fleet, run: Simulation) -> Usage:
     return Usage(power_w=sum(powers) if powers else None, shares=shares)
 
 
-@dataclass(frozen=True)
-class _Cache:
+class _Cache(NamedTuple):
     capacity_tokens: float | None = None
     capacity_requests: float | None = None
     needed_tokens: float | None = None

@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 from ridgeline._base import limits
 from ridgeline._serving.engine.iteration import lane_count
@@ -50,8 +51,7 @@ def idle_replicas(priced: PricedReplica, lanes: int, load: Load) -> int:
     return min(math.ceil(max(many / min(load.burstiness, 1), 256 if load.log else 8) / lanes), limits.REPLICAS)
 
 
-@dataclass(frozen=True)
-class _Candidate:
+class _Candidate(NamedTuple):
     family: LayoutFamily
     sketch: PricedReplica
     tuned: bool  # with limits other than the engine's own
@@ -61,8 +61,7 @@ class _Candidate:
         return self.family.priced(self.sketch.replica, self.sketch.batching)
 
 
-@dataclass(frozen=True)
-class _Lead:
+class _Lead(NamedTuple):
     candidate: _Candidate
     replicas: int
 

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -65,16 +65,14 @@ class Bounds:
         return float(curve[min(sequences, len(curve)) - 1])
 
 
-@dataclass(frozen=True)
-class _Chunk:
+class _Chunk(NamedTuple):
     """What a budget of tokens comes to, in one family of layouts."""
 
     step_s: float  # of an iteration that fills it
     prompts_per_s: float  # that a lane reads, doing nothing else
 
 
-@dataclass(frozen=True)
-class _LateRun:
+class _LateRun(NamedTuple):
     """A pool that missed a target, and the limits that its run came up against."""
 
     lanes: int

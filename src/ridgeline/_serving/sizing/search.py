@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
+from typing import NamedTuple
 
 from ridgeline._cost.constants import Constants
 from ridgeline._serving.launch.refusals import Role, start_refusal
@@ -23,8 +24,7 @@ _WELL_BALANCED = 0.9  # the share of their time that both pools work
 _Stage = Callable[[float], Fleet | None]  # the best of a part of the candidates, within so many accelerators
 
 
-@dataclass(frozen=True)
-class Found:
+class Found(NamedTuple):
     fleet: Fleet
     out_of_reach: Sequence[Target] = ()  # targets that no number of replicas meets, each with the best that can be had
     single_pool_accelerators: int | None = None  # what separate pools beat, of the fleets tried before them

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -44,8 +44,7 @@ class LongPrompts:
     share: float | None = None
 
 
-@dataclass(frozen=True)
-class _Trial:
+class _Trial(NamedTuple):
     name: ScenarioName
     fleet: Fleet
     judge: Judge

@@ -1,7 +1,7 @@
 """Sessions of several turns: each prompt is the one before it, that one's answer, and something new."""
 
 import math
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,8 +13,7 @@ _JITTER = 0.9  # the time between two turns lies within this share of its mean
 _MOST_DRAWN = 2**20  # turns whose lengths are drawn; further sessions have those of earlier ones
 
 
-@dataclass(frozen=True)
-class Turns:
+class Turns(NamedTuple):
     """Which turn of which session each request is."""
 
     session: Counts  # numbered from 0
