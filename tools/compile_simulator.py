@@ -30,7 +30,7 @@ LANE_LOCALS = {
 _PACKAGE = "ridgeline._serving.simulator"
 _DIRECTIVES = {"annotation_typing": False, "show_performance_hints": False}
 _FLAGS = ["-O2", "-g0", "-ffp-contract=off"]  # rounds as Python does
-# In place of the library's, which compares through Python's objects. The schedulers search only lists of floats with it.
+# In place of the library's, which compares through Python's objects. It is given only lists of floats.
 _BISECT_RIGHT = """
 @cython.cfunc
 @cython.locals(low=cython.Py_ssize_t, high=cython.Py_ssize_t, middle=cython.Py_ssize_t, item=cython.double)

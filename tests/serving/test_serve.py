@@ -265,4 +265,5 @@ def test_an_apis_price_for_chat_is_not_laid_beside_adapters_or_embeddings():
     assert serve("llama-3.1-8b", **asked).api
     assert serve("llama-3.1-8b", adapters=4, **asked).api is None
     embedding = serve("llama-3.1-8b", embed=True, **asked)
-    assert embedding.api is None and "$0.00 out" not in " ".join(str(embedding).split())
+    assert embedding.api is None and embedding.token_costs.usd_per_million_output == 0
+    assert not any(words in flat(embedding) for words in (" out, at", "output tokens", "J a token"))

@@ -127,7 +127,9 @@ def read_toml(path: Path) -> JsonObject:
 @cache
 def bundled_toml(name: str) -> JsonObject:
     """One of the package's own files under `_data`. Every caller gets the same table, so none may change it."""
-    return tomllib.loads((DATA / f"{name}.toml").read_text(encoding="utf-8"))
+    import tomli  # tomllib's own code, compiled: three times as quick
+
+    return tomli.loads((DATA / f"{name}.toml").read_text(encoding="utf-8"))
 
 
 def read_versioned_toml(path: Path, newest: int) -> JsonObject:

@@ -6,14 +6,13 @@ engine or an accelerator family. A profile with no value of its own gets the gen
 
 import json
 import math
-import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import TYPE_CHECKING, cast
 
 from ridgeline._base.arrays import Values
-from ridgeline._base.files import DATA
+from ridgeline._base.files import DATA, bundled_toml
 
 if TYPE_CHECKING:
     from ridgeline._cost.calibration_file import Calibration
@@ -65,7 +64,7 @@ def declarations() -> dict[str, Declaration]:
     return {
         f"{path.stem}.{name}": Declaration(**entry)
         for path in sorted(FOLDER.glob("*.toml"))
-        for name, entry in tomllib.loads(path.read_text(encoding="utf-8")).items()
+        for name, entry in bundled_toml(f"constants/{path.stem}").items()
     }
 
 

@@ -1,11 +1,9 @@
 """Carries the first release's calibrations over to today's constants, so that they correct as much as they did."""
 
 import math
-import tomllib
-from functools import cache
 from typing import TYPE_CHECKING
 
-from ridgeline._base.files import DATA, JsonObject
+from ridgeline._base.files import bundled_toml
 from ridgeline._cost.constants import default_constants, generic_name
 
 if TYPE_CHECKING:
@@ -14,13 +12,8 @@ if TYPE_CHECKING:
 _EVERY_PROFILE = "@*"
 
 
-@cache
-def _first_release() -> JsonObject:
-    return tomllib.loads((DATA / "first-calibrations.toml").read_text(encoding="utf-8"))
-
-
 def migrated_values(calibration: "Calibration") -> dict[str, float]:
-    release = _first_release()
+    release = bundled_toml("first-calibrations")
     values: dict[str, float] = {}
     factors: dict[tuple[str, str], list[float]] = {}  # by the new name and the old generic one
     for name, value in calibration.constants.items():

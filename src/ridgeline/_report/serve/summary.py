@@ -183,7 +183,8 @@ def _facts(sizing: Sizing, option: FleetOption) -> Iterator[tuple[str, str]]:
     if option.spares:
         each = " in each pool" if option.prefill_replicas else ""
         yield "Spares", f"{option.spares}{each}, counted in the fleet and carrying traffic"
-    tokens = f", {show.count(option.output_tokens_per_s)} output tokens" if option.output_tokens_per_s else ""
+    writes = option.engine and not sizing.job.embed
+    tokens = f", {show.count(option.output_tokens_per_s)} output tokens" if writes else ""
     yield "Throughput", f"{show.plural(option.requests_per_s, 'request')}{tokens} a second"
     if option.headroom is not None and not option.overloaded:
         most, low, high = map(show.number, (option.capacity_requests_per_s, *option.capacity_range_requests_per_s))
@@ -201,9 +202,7 @@ def _facts(sizing: Sizing, option: FleetOption) -> Iterator[tuple[str, str]]:
         lost = f"; {most} repeat" if sizing.load.hits_depend_on_routing and most != saved else ""
         yield "Prefix cache", f"saves {saved} of prompt tokens{host}{lost}"
     if option.accelerator_power_w:
-        energy_j, unit = (
-            (option.energy_per_token_j, "token") if option.engine else (option.energy_per_request_j, "sample")
-        )
+        energy_j, unit = (option.energy_per_token_j, "token") if writes else (option.energy_per_request_j, "sample")
         yield "Energy", f"{show.energy(energy_j)} a {unit}, at {show.power(option.accelerator_power_w)} an accelerator"
     ends = {"refused": option.requests_refused, "still waiting": option.requests_waiting}
     ended = "".join(f", {many:,} {how}" for how, many in ends.items() if many)

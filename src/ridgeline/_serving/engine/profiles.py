@@ -1,14 +1,13 @@
 """Serving engines: how each batches by default, how it divides memory, and what changed between its releases."""
 
 import re
-import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, lru_cache
 from typing import Literal
 
 from ridgeline._base.errors import choose
-from ridgeline._base.files import DATA
+from ridgeline._base.files import bundled_toml
 from ridgeline._base.units import GIB
 from ridgeline._cost.kernels import native_format
 from ridgeline._serving.engine.replica import Batching, Replica
@@ -63,7 +62,7 @@ class Engine:
     pipelines: bool = True
 
 
-_PROFILES = tomllib.loads((DATA / "engines.toml").read_text(encoding="utf-8"))
+_PROFILES = bundled_toml("engines")
 
 
 def release_of(version: str | None) -> tuple[int, int] | None:

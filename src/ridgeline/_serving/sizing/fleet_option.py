@@ -236,6 +236,8 @@ def _prefill_share(fleet: Fleet, run: Simulation) -> float | None:
     if fleet.prefill_replicas:
         return fleet.prefill_replicas * fleet.prefill_priced.replica.accelerators / fleet.accelerators
     work, costs = pool.work(run.timings.elapsed_s), pool.costs
+    if not work.decode_iterations and not work.mixed_sequences:
+        return 1.0  # exactly, where the sum below may round
     riding_s = work.mixed_sequences * (costs.sequence_s + float(first_read_s(costs, work.decode_context, 0)))
     tokens = work.prompt_tokens + work.mixed_sequences * costs.tokens_per_sequence
     return max(work.mixed_s - riding_s, 0) * work.prompt_tokens / tokens / (work.mixed_s + work.decode_s)
