@@ -5,7 +5,7 @@ from copy import copy
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import NotRequired, TypedDict, cast
 
 from ridgeline._api.result import Result
 from ridgeline._base import show
@@ -17,11 +17,22 @@ from ridgeline._base.progress import progress
 from ridgeline._base.tables import TableReading
 from ridgeline._cost.calibration import calibration_notes, load_constants
 from ridgeline._fit.scoring import Score
+from ridgeline._fit.suite import MeasuredRun
 from ridgeline._fit.validation import Validation, bundled_tables, validate_table
 from ridgeline._report.validate import validate_document
 from ridgeline._spec.commands import ValidateFlags
 
 _ERRORS_SHOWN = 5
+
+
+class ValidatedRun(TypedDict):
+    id: str
+    source: str
+    kind: str
+    measured: dict[str, float | str]
+    error: NotRequired[str]  # in place of the next two
+    predicted: NotRequired[dict[str, float | str | None]]
+    range: NotRequired[dict[str, list[float]]]
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -30,23 +41,28 @@ class ValidateResult(Result):
 
     _table: str | None = "rows"
 
-    rows: list[dict[str, Any]]
-    summary: dict[str, dict[str, Any]]
+    rows: list[ValidatedRun]
+    summary: dict[str, dict[str, object]]
     tables: list[TableReading]
 
 
-def _row(validation: Validation, index: int) -> dict[str, Any]:
+def _row(validation: Validation, index: int) -> ValidatedRun:
     run, suite = validation.runs[index], validation.suite
-    row: dict[str, Any] = {"id": run.id, "source": run.source, "kind": suite.name, "measured": dict(run.measured)}
+    row = ValidatedRun(id=run.id, source=run.source, kind=suite.name, measured=dict(run.measured))
     values = {name: float(column[index]) for name, column in validation.predicted.items()}
     predicted = {name: None if math.isnan(values[name]) else values[name] for name in suite.scatter}
     if run.error or not any(predicted.values()):
         return row | {"error": run.error or "no prediction could be made."}
     extras = suite.extras(values)
-    return row | extras | {"predicted": predicted | extras.get("predicted", {})}
+    return cast(ValidatedRun, {**row, **extras, "predicted": predicted | extras.get("predicted", {})})
 
 
-def _summary(validation: Validation, found: Score) -> dict[str, Any]:
+def _named_error(run: MeasuredRun, error: str) -> str:
+    """A run with no id goes by its line, which its own error names."""
+    return error if run.error and not run.has_id else f"{run.id}: {error}"
+
+
+def _summary(validation: Validation, found: Score) -> dict[str, object]:
     held_out = validation.held_out.get(found.column)
     left_out = {entry.source: entry.median_error for entry in held_out.sources} if held_out else {}
     outcomes = asdict(validation.outcomes) if validation.outcomes and found.column == "step_s" else {}
@@ -91,7 +107,8 @@ def validate(
             advance()
 
     rows = [_row(validation, index) for validation in validations for index in range(len(validation.runs))]
-    errors = [f"{row['id']}: {row['error'].removeprefix(row['id'] + ': ')}" for row in rows if "error" in row]
+    pairs = zip(rows, (run for validation in validations for run in validation.runs), strict=True)
+    errors = [_named_error(run, row["error"]) for row, run in pairs if "error" in row]
     warnings = [warning for validation in validations for warning in validation.warnings]
     if len(errors) == len(rows):
         raise InputError(map(Problem, [f"{runs}: no run can be predicted. {errors[0]}", *warnings]))

@@ -109,9 +109,9 @@ def table_runs(suite: Suite, table: InputTable, find_model: ModelFinder) -> list
     ):
         identity = (name or f"line {table.lines[row]}", source or Path(table.source).stem, measured)
         try:
-            runs.append(MeasuredRun(*identity, setup=setup_of(row)))
+            runs.append(MeasuredRun(*identity, setup=setup_of(row), has_id=bool(name)))
         except InputError as error:
-            runs.append(MeasuredRun(*identity, error=f"line {table.lines[row]}: {error}"))
+            runs.append(MeasuredRun(*identity, error=f"line {table.lines[row]}: {error}", has_id=bool(name)))
     return runs
 
 

@@ -13,7 +13,7 @@ from ridgeline._spec.model import Model
 
 Predicted = Mapping[str, Array]  # by column; the last axis runs over the runs
 ModelFinder = Callable[[str], Model]
-Cells = dict[str, Any]  # a row of a user's table, by column
+Cells = dict[str, Any]  # a row of a user's table, by column; each column has a type of its own
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,7 @@ class MeasuredRun:
     measured: Mapping[str, float | str]  # only the cells that are filled in
     setup: Any = None  # what the suite predicts from; it never holds the id, the source or a measurement
     error: str | None = None  # why there is no setup
+    has_id: bool = True  # or `id` is its line
 
 
 def cells(table: InputTable, words: Sequence[str], counts: Sequence[str], reals: Sequence[str] = ()) -> list[Cells]:

@@ -43,7 +43,7 @@ def validate_table(path: Path, models: Path | None, constants: Constants, chosen
         predicted=predicted,
         scores=scores(suite, runs, predicted),
         held_out=_held_out(suite, runs) if path.parent == BUNDLED and not constants.calibration else {},
-        outcomes=outcomes(runs, predicted) if suite.name == "training" else None,
+        outcomes=outcomes(runs, predicted) if "outcome" in suite.labels else None,
         overload_right=overload_right(runs, predicted),
         reading=None if path.parent == BUNDLED else table.reading,
         warnings=[] if path.parent == BUNDLED else table_warnings(table),
