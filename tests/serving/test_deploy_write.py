@@ -15,6 +15,7 @@ from ridgeline._spec.models import catalog_configs, load_model
 QUICK = {"on": "h100", "offline": 40, "replicas": 2}  # a job with no scenarios and no autoscaler
 OPEN = {"offline": None, "rate": 8, "simulate": 600}
 DRAFTS = {"speculative_tokens": 3, "acceptance": 0.7}
+NOT_IN_LLAMACPP = {"gpu_memory_utilization": 0.8, "chunked_prefill": False}  # so they are noted
 WIDE = {"tp": 2, "attention_dp": 4, "ep": 8}
 FLEETS = {
     "plain": ("llama-3.3-70b", {"tp": 4, "precision": "fp8", "kv_precision": "fp8", "router": "least-loaded", **OPEN}),
@@ -26,6 +27,9 @@ FLEETS = {
     "sglang's own limits": ("qwen3-8b", {"engine": "sglang", "tp": 1, "adapters": 4, "prefill_replicas": 1}),
     "trtllm": ("qwen3-30b-a3b", {"engine": "trtllm", "tp": 1, "attention_dp": 4, "ep": 4, **DRAFTS}),
     "trtllm's pools": ("qwen3-8b", {"engine": "trtllm", "tp": 1, "prefill_replicas": 1, "precision": "fp8"}),
+    "trtllm's long prompts": ("gemma-3-27b", {"engine": "trtllm", "tp": 2, "input_tokens": 6000}),
+    "whole prompts": ("qwen3-8b", {"tp": 1, "chunked_prefill": False, "max_num_batched_tokens": 2048}),
+    "llamacpp with no image": ("qwen3-8b", {"engine": "llamacpp", "tp": 1, "on": "mi300x", **NOT_IN_LLAMACPP}),
     "llamacpp": ("qwen3-8b", {"engine": "llamacpp", "tp": 1, "pp": 2, "precision": "int4"}),
 }
 
@@ -47,7 +51,7 @@ def prediction(result):
 def test_a_written_deployment_read_back_gives_the_same_prediction(name, tmp_path):
     model, settings = FLEETS[name]
     first = serve(model, **QUICK | settings, write=tmp_path)
-    again = serve(config=tmp_path, **{name: (QUICK | settings).get(name) for name in OPEN})
+    again = serve(config=tmp_path, **{name: (QUICK | settings).get(name) for name in [*OPEN, "input_tokens"]})
     assert (again.config.unpriced, again.config.faults) == ([], [])
     assert prediction(again) == prediction(first)
     assert read_config(sorted(tmp_path.glob("*.sh")), {}).values == read_config([tmp_path], {}).values

@@ -64,7 +64,7 @@ def test_vllm_takes_what_was_priced(vllm, seed):
         assert theirs["layout"] == [replica.tp, replica.pp, replica.attention_dp]
         assert theirs["expert_parallel"] == (replica.ep > 1)
         assert theirs["max_num_seqs"] == batching.max_num_seqs * replica.pp
-        assert theirs["max_num_batched_tokens"] == batching.max_num_batched_tokens or not theirs["chunked"]
+        assert theirs["max_num_batched_tokens"] == batching.max_num_batched_tokens
         assert theirs["chunked"] == batching.enable_chunked_prefill
         assert theirs["prefix_caching"] == batching.enable_prefix_caching
         assert theirs["memory_share"] == pool.memory_share

@@ -12,6 +12,7 @@ from ridgeline._serving.launch.refusals import start_refusal
 from ridgeline._serving.simulator.fleet import Fleet
 from ridgeline._serving.simulator.priced_replica import TokenReplica
 from ridgeline._serving.traffic.load import Load, Shape
+from ridgeline._serving.traffic.requests import Requests
 from ridgeline._spec.config_facts import ConfigKey
 from ridgeline._spec.models import catalog_configs
 from ridgeline._spec.serving_job import LAYOUT_OPTIONS
@@ -49,21 +50,29 @@ class ConfigFault:
         return self.code in ("removed-flag", "layout", "length-over-cache", "length-over-budget", "not-quantized")
 
 
-def _refused_share(load: Load, tokens: int, *, with_answers: bool) -> float:
-    drawn = load.log.requests if load.log else load.draw(_SAMPLE_REQUESTS)
-    lengths = drawn.input_tokens + drawn.output_tokens if with_answers else drawn.input_tokens
-    return float((lengths > tokens).mean())
+def _sample(load: Load) -> Requests:
+    return load.log.requests if load.log else load.draw(_SAMPLE_REQUESTS)
 
 
-def _unchunked_faults(pool: PoolReading, priced: TokenReplica, load: Load, longest: int) -> Iterator[ConfigFault]:
-    """A prompt that is read whole must fit one iteration's budget. vLLM and SGLang raise that, unless told."""
-    budget = None if "max_num_batched_tokens" in pool.flags else pool.settings.get("max_num_batched_tokens")
-    tokens, most = priced.batching.max_num_batched_tokens, load.longest.input_tokens
-    if pool.call.engine == "vllm" and budget and "chunked_prefill" in pool.settings and tokens < longest:
+def _unchunked_faults(config: ServiceConfig, pool: PoolReading, load: Load) -> Iterator[ConfigFault]:
+    """A prompt that is read whole must fit the file's own budget of tokens. vLLM raises that, unless it is told."""
+    budget = config.settings.get(
+        "prefill_max_num_batched_tokens" if pool.role == "prefill" else "max_num_batched_tokens"
+    )
+    if budget is None:
+        return
+    tokens, longest = int(str(budget.value)), whole_number(pool.longest) or config.named.model.max_context or 0
+    if (
+        pool.call.engine == "vllm"
+        and budget.origin == "file"
+        and "chunked_prefill" in pool.settings
+        and tokens < longest
+    ):
         yield ConfigFault("length-over-budget", budget.source, limit=tokens, needed=longest)
-    reads_prompts = pool.call.engine == "trtllm" and pool.role != "decode"
-    if reads_prompts and most > tokens and (share := _refused_share(load, tokens, with_answers=False)):
-        yield ConfigFault("prompts-too-long", limit=tokens, needed=most, refused_share=share)
+    if pool.call.engine == "trtllm" and pool.role != "decode":
+        prompts = _sample(load).input_tokens
+        if share := float((prompts > tokens).mean()):
+            yield ConfigFault("prompts-too-long", limit=tokens, needed=int(prompts.max()), refused_share=share)
 
 
 def _length_faults(pool: PoolReading, priced: TokenReplica, load: Load) -> Iterator[ConfigFault]:
@@ -75,10 +84,10 @@ def _length_faults(pool: PoolReading, priced: TokenReplica, load: Load) -> Itera
     if longest and context and longest > context and pool.call.engine == "vllm":
         yield ConfigFault("length-over-context", key, limit=context, needed=longest)
     most = load.longest.input_tokens + load.longest.output_tokens
-    if key and longest and most > longest and (share := _refused_share(load, longest, with_answers=True)):
-        yield ConfigFault("requests-too-long", key, limit=longest, needed=most, refused_share=share)
-    if not priced.batching.enable_chunked_prefill:
-        yield from _unchunked_faults(pool, priced, load, longest or 0)
+    if key and longest and most > longest:
+        drawn = _sample(load)
+        if share := float((drawn.input_tokens + drawn.output_tokens > longest).mean()):
+            yield ConfigFault("requests-too-long", key, limit=longest, needed=most, refused_share=share)
     if limit := whole_number(pool.cache_limit):
         needed = min(priced.batching.max_num_seqs * (load.shape.input_tokens + load.shape.output_tokens), cache_tokens)
         if limit < int(needed):
@@ -109,6 +118,8 @@ def _pool_faults(config: ServiceConfig, pool: PoolReading, priced: TokenReplica,
         if given > needed or (given < needed and not has_other_hosts):
             yield ConfigFault("accelerators", place.accelerators, limit=given, needed=needed)
     yield from _length_faults(pool, priced, load)
+    if not priced.batching.enable_chunked_prefill:
+        yield from _unchunked_faults(config, pool, load)
 
 
 def gravest(faults: Sequence[ConfigFault], percentile: float) -> ConfigFault | None:

@@ -89,7 +89,7 @@ def _vllm(pool: PoolServers) -> ServerCommand:
         "--kv-cache-dtype": pool.fp8_cache and "fp8",
         "--max-model-len": pool.longest_tokens,
         "--max-num-seqs": pool.sequences * replica.pp,  # over all stages' batches
-        "--max-num-batched-tokens": pool.token_budget,
+        "--max-num-batched-tokens": batching.max_num_batched_tokens,
         "--no-enable-chunked-prefill": not batching.enable_chunked_prefill,
         "--no-enable-prefix-caching": not batching.enable_prefix_caching,
         "--gpu-memory-utilization": pool.memory_share,
@@ -164,7 +164,7 @@ def _trtllm(pool: PoolServers) -> ServerCommand:
         "--ep_size": _several(replica.ep),
         "--max_seq_len": pool.longest_tokens,
         "--max_batch_size": pool.sequences,
-        "--max_num_tokens": pool.token_budget,
+        "--max_num_tokens": batching.max_num_batched_tokens,
         OPTIONS_FLAG: f"trtllm-{pool.role or 'serve'}-options.yaml",
     }
     cache = {

@@ -44,8 +44,11 @@ def _noted(job: ServingJob, pool: PoolServers, router: str) -> dict[str, object]
         "spares": job.spares,
         "adapters": replica.adapters if replica.engine in ("trtllm", "llamacpp") else None,
         "lora-rank": job.lora_rank if replica.engine in ("trtllm", "llamacpp") else None,
-        "accelerators": replica.accelerators if replica.engine == "llamacpp" else None,
     }
+    if replica.engine == "llamacpp":
+        noted["accelerators"] = replica.accelerators
+        noted["gpu-memory-utilization"] = replica.gpu_memory_utilization
+        noted["chunked-prefill"] = None if pool.batching.enable_chunked_prefill else "false"
     return {key: value for key, value in noted.items() if value}
 
 

@@ -17,7 +17,18 @@ from ridgeline._serving.launch.server import PoolServers
 
 ANNOTATION, FORMAT = "ridgeline/", 1
 # What was priced, where no flag of the engine says it.
-NOTED_OPTIONS = ("on", "model", "precision", "kv_precision", "router", "acceptance", "spares", "adapters", "lora_rank")
+NOTED_OPTIONS: tuple[str, ...] = (
+    "on",
+    "model",
+    "precision",
+    "kv_precision",
+    "router",
+    "acceptance",
+    "spares",
+    "adapters",
+    "lora_rank",
+)
+NOTED_OPTIONS += ("gpu_memory_utilization", "chunked_prefill")
 GPU_RESOURCES = {"cuda": "nvidia.com/gpu", "rocm": "amd.com/gpu"}
 IMAGE = "IMAGE"  # for the user to fill in
 RUNNING_METRICS = {
@@ -101,7 +112,7 @@ def _pod(pool: PoolServers, rank: str = "0") -> JsonObject:
     container = {
         "name": "server",
         "image": image_of(pool),
-        **({} if pool.replica.engine == "llamacpp" else {"command": [program]}),  # its images start it by a path
+        **({} if "llama.cpp" in image_of(pool) else {"command": [program]}),  # its images start it by a path
         "args": arguments,
         "env": _variables(pool),
         "resources": _resources(pool),

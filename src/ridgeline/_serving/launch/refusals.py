@@ -1,5 +1,6 @@
 """Layouts that can be priced, and that an engine will not start."""
 
+from dataclasses import replace
 from typing import Literal
 
 from ridgeline._serving.engine.replica import Batching, Replica
@@ -18,6 +19,13 @@ def start_refusal(replica: Replica, role: Role | None = None) -> str | None:
     if replica.engine == "sglang" and replica.speculative_tokens and role != "prefill":
         return "SGLang does not speculate across pipeline stages."
     return None
+
+
+def with_room_for(replica: Replica, batching: Batching, longest_tokens: int) -> Batching:
+    """Without chunking, these engines refuse a request that is longer than the budget of tokens."""
+    if batching.enable_chunked_prefill or replica.engine not in ("vllm", "trtllm"):
+        return batching
+    return replace(batching, max_num_batched_tokens=max(batching.max_num_batched_tokens, longest_tokens))
 
 
 def most_sequences(replica: Replica, batching: Batching) -> int:

@@ -49,12 +49,6 @@ class PoolServers:
         return self.replica.gpu_memory_utilization or engine_of(self.replica).memory_utilization
 
     @property
-    def token_budget(self) -> int:
-        """Without chunking, the engines refuse a prompt that is longer than the budget."""
-        batching = self.batching
-        return max(batching.max_num_batched_tokens, 0 if batching.enable_chunked_prefill else self.longest_tokens)
-
-    @property
     def sequences(self) -> int:
         """In one lane. Engines set a recurrent state aside for each, and refuse more than the cache has room for."""
         states = self.cache_tokens // self.priced.costs.state_tokens if self.priced.costs.state_tokens else math.inf
@@ -108,8 +102,8 @@ def pool_servers(job: ServingJob, fleet: Fleet, load: Load, allowed_tokens: int 
     roomy = min(allowed_tokens or math.ceil(2 * longest / _LENGTH_STEP) * _LENGTH_STEP, load.context)
     while roomy > longest and not all(priced.holds(Shape(roomy - 1, 1)) for priced, _ in pools):
         roomy = roomy * 7 // 8
-    if not fleet.batching.enable_chunked_prefill:  # a greater length would raise the budget that was priced
-        roomy = min(roomy, fleet.batching.max_num_batched_tokens)
+    whole = [priced.batching for priced, _ in pools if not priced.batching.enable_chunked_prefill]
+    roomy = min([roomy, *(each.max_num_batched_tokens for each in whole)])  # more would need a larger budget
     roles: tuple[Role | None, ...] = ("prefill", "decode") if fleet.prefill_replicas else (None,)
     return [
         PoolServers(

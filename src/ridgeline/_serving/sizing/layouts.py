@@ -15,9 +15,9 @@ from ridgeline._serving.engine.costs import ForwardCosts, IterationCosts
 from ridgeline._serving.engine.iteration import forward_costs, lane_cache_bytes, lane_count, replica_costs
 from ridgeline._serving.engine.profiles import ENGINES, default_batching
 from ridgeline._serving.engine.replica import Batching, Replica
-from ridgeline._serving.launch.refusals import most_sequences
+from ridgeline._serving.launch.refusals import most_sequences, with_room_for
 from ridgeline._serving.simulator.priced_replica import BatchReplica, PricedReplica, TokenReplica
-from ridgeline._serving.traffic.load import Load, Phase
+from ridgeline._serving.traffic.load import Load, Phase, Shape
 from ridgeline._spec.model import Attention, Model
 from ridgeline._spec.serving_job import LIMIT_OPTIONS, PREFILL_OPTIONS, ServingJob
 
@@ -236,9 +236,10 @@ def _batching(job: ServingJob, replica: Replica) -> Batching:
     return replace(batching, max_num_seqs=both, max_num_batched_tokens=both)
 
 
-def _limits(job: ServingJob, replica: Replica) -> list[Batching]:
+def _limits(job: ServingJob, replica: Replica, longest: Shape) -> list[Batching]:
     """The engine's own, then each step of the ladders that the user left open."""
-    own, engine = _batching(job, replica), ENGINES[replica.engine]
+    longest_tokens, engine = int(longest.input_tokens + longest.output_tokens), ENGINES[replica.engine]
+    own = with_room_for(replica, _batching(job, replica), longest_tokens)
     sequences, budgets = [own.max_num_seqs], [own.max_num_batched_tokens]
     if engine.schedules and not job.max_num_seqs:
         sequences += [many for many in _SEQUENCES if many <= _MOST_LOCAL_SEQUENCES or not engine.local]
@@ -248,7 +249,7 @@ def _limits(job: ServingJob, replica: Replica) -> list[Batching]:
     capped = [(tokens, many) for many in sequences[1:] for tokens in sorted(budgets, reverse=True) if many <= tokens]
     pairs = dict.fromkeys([*((tokens, min(sequences[0], tokens)) for tokens in budgets), *capped])
     may_chunk = job.chunked_prefill is not False
-    return [
+    limits = (
         replace(
             own,
             max_num_seqs=many,
@@ -256,7 +257,8 @@ def _limits(job: ServingJob, replica: Replica) -> list[Batching]:
             enable_chunked_prefill=own.enable_chunked_prefill or (may_chunk and tokens != own.max_num_batched_tokens),
         )
         for tokens, many in pairs
-    ]
+    )
+    return list(dict.fromkeys(with_room_for(replica, each, longest_tokens) for each in limits))
 
 
 def token_families(job: ServingJob, base: Replica, load: Load, constants: Constants) -> list[TokenFamily]:
@@ -270,9 +272,8 @@ def token_families(job: ServingJob, base: Replica, load: Load, constants: Consta
         deepens = attention_dp == 1 and not (job.tp and job.replicas)
         depths = [job.pp] if job.pp else [pp for pp in _DEPTHS if pp <= (base.model.body.layers if deepens else 1)]
         replicas = [replace(base, tp=tp, pp=pp, ep=ep, attention_dp=attention_dp) for pp in depths]
-        families.append(
-            TokenFamily(replicas, _limits(job, replicas[0]), constants, load, offload_bytes=job.kv_offload or 0.0)
-        )
+        limits = _limits(job, replicas[0], load.longest)
+        families.append(TokenFamily(replicas, limits, constants, load, offload_bytes=job.kv_offload or 0.0))
     return families
 
 
