@@ -55,3 +55,11 @@ def test_a_sweep_is_a_dataframe():
     frame = pd.DataFrame(plan(cases).to_records())
     assert list(frame["differs.cluster.accelerators"]) == [8, 16]
     assert frame.wall_s.is_monotonic_decreasing
+
+
+def test_the_cheapest_and_the_fastest_are_in_the_json():
+    result = plan([changed(PRETRAINING, {"cluster.accelerators": count}) for count in (8, 64)])
+    few, many = result.plans
+    assert few.total_usd < many.total_usd and many.wall_s < few.wall_s
+    assert (result.to_dict()["cheapest"], result.to_dict()["fastest"]) == (few.name, many.name)
+    assert f"Plan {few.name} costs least" in str(result)

@@ -73,3 +73,9 @@ def test_a_fragment_styles_only_itself():
     selectors = [selector.strip() for rule in re.findall(r"([^{}]+)\{", style) for selector in rule.split(",")]
     assert selectors and all(selector.startswith(".ridgeline") for selector in selectors)
     assert "<b id" not in fragment and "<body" not in fragment
+
+
+def test_a_row_is_stressed_because_it_is_marked_and_not_for_its_words():
+    table = Table(["Team", "Hours"], [["Total Recall", "1"], ["vision *", "2"], ["all", "3"]], marked=[2])
+    page = html_fragment(Document("", [Section("Teams", [table])]))
+    assert page.count('<tr class="rl-marked">') == page.count('<tr class="rl-marked"><td class="rl-word">all<') == 1

@@ -167,3 +167,32 @@ def test_what_was_read_from_a_table_is_shown(tmp_path, full):
     _, page = proposed(tmp_path, TRAINING | {"cost": {"prices": "offers.csv"}})
     assert "What was read from your tables offers.csv: read gpu as accelerator" in words(page)
     assert "What was read" not in words(full[1])
+
+
+SPOKEN = {
+    "tp, pp, cp, dp, ep": r"\b[tpcde]p\d",
+    "MFU": "MFU",
+    "Goodput": "goodput",
+    "80% range": "80% range",
+    "p95, p99": r"\bp9\d",
+    "TTFT, TPOT": "TTFT",
+    "KV cache": "KV cache",
+    "PUE": "PUE",
+    "Provisioned power": "provision",
+    "MTBF": "MTBF",
+    "NPV": "NPV",
+}
+
+
+@pytest.mark.parametrize("example", ["lora-finetune", "edge-camera", "rl", "image-service", "room", None])
+def test_every_term_that_it_uses_is_explained(example, tmp_path):
+    plan(None if example else {"serving": SERVING | {"rate": 5}}, example=example, report=tmp_path / "page.html")
+    page = (tmp_path / "page.html").read_text(encoding="utf-8")
+    body, _, terms = page.rpartition(">Terms</h2>")
+    used = {term for term, pattern in SPOKEN.items() if re.search(pattern, words(body))}
+    assert used and used <= set(re.findall("<dt>(.*?)</dt>", terms))
+
+
+def test_a_room_that_is_built_is_named_in_what_is_approved(tmp_path):
+    _, page = proposed(tmp_path, TRAINING | {"cost": {"pay": "owned", "facility_usd_per_w": 10}})
+    assert "for network, storage and the room." in words(page)

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -236,7 +236,12 @@ def diagnose(
         sentences += calibration_notes(load_constants(Path(calibration)))
     late = [one.profile.rank for one in run.stragglers]
     late += [one.rank for one in run.watched.job.stragglers] if run.watched else []
-    result = DiagnoseResult(
+    if report is not None:
+        from ridgeline._report.render.page import write_page
+
+        page = replace(describe(run, change, gap, sentences, page=True), warnings=warnings)
+        write_page(Path(report), "Diagnosis", page, DIAGNOSIS)
+    return DiagnoseResult(
         verdict=run.verdict,
         verdict_share=run.share,
         max_speedup=run.max_speedup,
@@ -265,10 +270,3 @@ def diagnose(
         _table="devices" if run.profiles else "evidence",
         _describe=functools.partial(describe, run, change, gap, sentences),
     )
-    if report is not None:
-        from ridgeline._report.diagnose.page import write_diagnosis
-        from ridgeline._report.watch.figures import with_figures
-
-        document = result._document()
-        write_diagnosis(Path(report), with_figures(document, run.watched.job) if run.watched else document, run)
-    return result

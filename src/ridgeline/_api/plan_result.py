@@ -157,6 +157,7 @@ class CoolingOption:
     nodes_per_rack: int | None
     rack_w: float | None
     meter_w: float | None
+    most_racks: int | None  # that `most_accelerators` fill
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -167,6 +168,7 @@ class SiteOption:
     wait_s: float
     round_trip_s: float | None
     ruled_out: str | None
+    usd_per_kwh: float
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -218,6 +220,7 @@ class PlanResult(Result):
     power_options: list[PowerSource]
     site_options: list[SiteOption]
     sites_needed: int | None  # for the availability that is required
+    site_availability: float | None  # of one, on which that rests
     remedies: list[Rerun]
     no_help: list[Rerun]
     sensitivities: list[Sensitivity]
@@ -263,7 +266,7 @@ def _cost(plan: Plan) -> CostFigures:
 
 def _cooling(fit: MethodFit) -> CoolingOption:
     room = {"most_accelerators": fit.most_accelerators, "limited_by": fit.limited_by}
-    return _narrowed(fit.facility, CoolingOption, cooling=fit.method, **room)
+    return _narrowed(fit.facility, CoolingOption, cooling=fit.method, most_racks=fit.full and fit.full.racks, **room)
 
 
 def _rerun(remedy: Remedy) -> Rerun:
@@ -341,8 +344,9 @@ def plan_result(plan: Plan, describe: Callable[[], Document], written: Sequence[
         holds=plan.holds,
         cooling_options=[_cooling(fit) for fit in survey.methods],
         power_options=list(survey.supply.sources) if survey.supply else [],
-        site_options=[_narrowed(fit, SiteOption) for fit in survey.sites],
+        site_options=[_narrowed(fit, SiteOption, usd_per_kwh=fit.facility.usd_per_kwh) for fit in survey.sites],
         sites_needed=survey.redundancy.sites if survey.redundancy else None,
+        site_availability=survey.redundancy.one_site if survey.redundancy else None,
         remedies=[_rerun(remedy) for remedy in plan.remedies],
         no_help=[_rerun(remedy) for remedy in plan.no_help],
         sensitivities=plan.sensitivities,

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from ridgeline._api.serve_config import ServingQuestion
 from ridgeline._base.errors import InputError
 from ridgeline._base.outputs import write_folder
-from ridgeline._report.render.document import Code, Document, Section
+from ridgeline._report.render.document import Document, Section
 from ridgeline._serving.launch.engines import COMMANDS
 from ridgeline._serving.launch.server import pool_servers
 from ridgeline._serving.sizing.cheapest import Sizing
@@ -56,15 +56,15 @@ class Deployment:
     before: list[Section] = field(default_factory=list)  # the answer's own sections
     after: list[Section] = field(default_factory=list)  # its first
     lead: str = ""  # before the verdict
-    unsaid: Code | None = None  # the launch command, where the user has one or was written one
+    launched: bool = False  # the user has a launch command, or was written one
 
-    def around(self, describe: Callable[[], Document]) -> Callable[[], Document]:
+    def around(self, describe: Callable[..., Document]) -> Callable[[], Document]:
         return partial(self._document, describe)
 
-    def _document(self, describe: Callable[[], Document]) -> Document:
-        document = describe()
-        own = [replace(each, shown="in-full") if self.unsaid in each.blocks else each for each in document.sections]
-        leading, rest = ([each for each in own if (each.shown == "always") == first] for first in (True, False))
+    def _document(self, describe: Callable[..., Document]) -> Document:
+        document = describe(launched=self.launched)
+        leading = [each for each in document.sections if each.shown == "always"]
+        rest = [each for each in document.sections if each.shown != "always"]
         sections = [*self.before, *leading, *self.after, *rest]
         return replace(document, verdict=self.lead + document.verdict, sections=sections)
 
@@ -150,11 +150,10 @@ def _write(deployment: Deployment, question: ServingQuestion, sizing: Sizing, fo
 
 
 def deployment_of(question: ServingQuestion, sizing: Sizing, *, full: bool) -> Deployment:
-    deployment, folder = Deployment(), question.flags.write
+    folder = question.flags.write
+    deployment = Deployment(launched=bool(question.config or folder))
     if question.config:
         _add_config(deployment, question, sizing, full=full)
-    if sizing.options and (question.config or folder):
-        deployment.unsaid = Code(sizing.options[0].launch or "")
     if question.like:
         _add_recording(deployment, question)
     if sizing.meets_targets and (folder or sizing.job.daily_peak):

@@ -28,6 +28,11 @@ def _metric(value: float | None, unit: str) -> str:
     return _scaled(value, [(f" {prefix}{unit}", scale) for prefix, scale in _PREFIXES])
 
 
+def prefixed(value: float) -> str:
+    """Where a heading has the unit."""
+    return _metric(value, "").strip()
+
+
 def count(value: float | None) -> str:
     if value is not None and abs(value) < 1e6:
         return number(value)
@@ -135,3 +140,23 @@ def span(ends: Sequence[float], shown: Callable[[float], str]) -> str:
     """From low to high, with a unit that both have said once."""
     low, high = map(shown, ends)
     return f"{low.removesuffix(' ' + high.rpartition(' ')[2])} to {high}"
+
+
+def lowered(sentence: str) -> str:
+    """To go on from another. A first word such as NVLink, I/O or H100 keeps its capital."""
+    return sentence[0].lower() + sentence[1:] if sentence[1:2].islower() or sentence[1:2] == " " else sentence
+
+
+def clause(sentence: str) -> str:
+    return lowered(sentence).rstrip(".")
+
+
+def known(value: float | None, shown: Callable[[float], str]) -> str | None:
+    """For a cell of a table, which does not spell out "unknown"."""
+    return None if value is None or not math.isfinite(value) else shown(value)
+
+
+def cut(text: str, width: int, *, keep_end: bool = False) -> str:
+    if len(text) <= width:
+        return text
+    return f"...{text[3 - width :]}" if keep_end else f"{text[: width - 3]}..."

@@ -27,6 +27,9 @@ class ComparedPlan:
     refusals: list[str]
 
 
+Leaders = tuple[ComparedPlan, ComparedPlan]
+
+
 def _keys(table: OptionTable, prefix: str = "") -> Iterator[tuple[str, object]]:
     for name, value in vars(table).items():
         if isinstance(value, OptionTable):
@@ -62,3 +65,12 @@ def compare(plans: Sequence[Plan]) -> list[ComparedPlan]:
         )
         for name, keys, plan in zip(names, given, plans, strict=True)
     ]
+
+
+def leaders(plans: Sequence[ComparedPlan]) -> Leaders | None:
+    """The cheapest and the fastest of the feasible. None without a price, or where a run's would meet a service's."""
+    feasible = [plan for plan in plans if plan.feasible]
+    priced = [plan for plan in feasible if plan.total_usd is not None]
+    if not priced or len({plan.horizon_s for plan in feasible}) > 1:
+        return None
+    return min(priced, key=lambda plan: plan.total_usd or 0.0), min(feasible, key=lambda plan: plan.wall_s or 0.0)

@@ -168,3 +168,8 @@ class Plan:
     assumptions: list[Assumption]
     warnings: list[str]
     alerts: list[str]  # those of the warnings that could change the decision
+
+    @property
+    def dominant(self) -> Remedy | None:
+        """The best remedy that is much faster for no more money. It comes first after a verdict that asks for any."""
+        return next((each for each in self.remedies if each.dominates and self.decision.action != "none"), None)

@@ -102,10 +102,8 @@ def make_plan(workload: Workload, constants: Constants, prices: Prices, *, studi
     sized, unusable = _size_each(workload, basis)
     choices = rank(workload, sized, goal)
     run = choices[0].run
-    alerts, sized_as = (
-        [*run.job.alerts, *_price_warnings(workload)],
-        _sizing_assumptions(workload, run, sized_by, goal),
-    )
+    alerts = [*run.job.alerts, *_price_warnings(workload)]
+    sized_as = _sizing_assumptions(workload, run, sized_by, goal)
     of_prices = () if run.money.already_owned else prices.warnings
     if run.money.pay != "owned" or (run.money.quote and run.money.quote.kind == "own"):
         alerts += of_prices

@@ -112,7 +112,7 @@ def _verdict(answer: DiffusionAnswer) -> str:
     job, sampling, name = answer.job, answer.sampling, answer.sampling.model.name
     if not answer.options:
         key, why = next(iter(answer.unfit.items()))
-        reason = f"On {key}, {why[0].lower()}{why[1:]}" if len(answer.unfit) > 1 else why
+        reason = f"On {key}, {show.lowered(why)}" if len(answer.unfit) > 1 else why
         return f"{name} does not fit {show.listing(answer.unfit, 'or')}. {reason}"
     best = answer.options[0]
     fleet, load = f"{best.accelerators:,} x {best.accelerator}", load_text(job, sampling)

@@ -13,6 +13,7 @@ from ridgeline._report.render.document import Block, Bullets, Code, Document, Fa
 from ridgeline._spec.diffusion_model import Embedders
 from ridgeline._spec.model import Attention, Experts, FeedForward, Recurrent
 from ridgeline._spec.model import Block as ModelBlock
+from ridgeline._spec.precision import PRECISIONS
 
 _ITEMS = {
     "weights": "Weights",
@@ -93,7 +94,9 @@ def _gib(size_bytes: float) -> str:
 
 def _verdict(answer: MemoryAnswer) -> str:
     holders, size = answer.accelerators, f"{show.size(answer.weights_bytes)} ({_gib(answer.weights_bytes)})"
-    weights = f"{answer.model} {'at' if ' ' in answer.precision else 'in'} {answer.precision} is {size} of weights"
+    weights = (
+        f"{answer.model} {'in' if answer.precision in PRECISIONS else 'at'} {answer.precision} is {size} of weights"
+    )
     if answer.outline is None:
         load = "before any cache or activations"
     elif answer.pipeline:
@@ -210,7 +213,7 @@ def _items_section(answer: MemoryAnswer) -> Section:
     rows = [(label, *(cell(items, name) for items in columns)) for name, label in _ITEMS.items() if name not in absent]
     totals = [f"{'' if answer.outline else '>'}{_gib(sum(size or 0 for size in items.values()))}" for items in columns]
     heads = ("Item", f"To run in {answer.precision}", f"To train in {answer.training_precision}")
-    blocks: list[Block] = [Table(heads, [*rows, ("Total", *totals)])]
+    blocks: list[Block] = [Table(heads, [*rows, ("Total", *totals)], [len(rows)])]
     if answer.sequence_cache_bytes and answer.kv_bytes_per_token is not None:
         blocks.append(_cache_facts(answer.sequence_cache_bytes, answer.kv_bytes_per_token))
     if answer.pipeline and answer.pipeline.offload != "none":

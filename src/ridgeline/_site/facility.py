@@ -8,14 +8,7 @@ from ridgeline._base import show
 from ridgeline._base.units import KWH_J
 from ridgeline._cost.network.fabric import Fabric, size_fabric
 from ridgeline._site import cooling
-from ridgeline._site.power import (
-    Swing,
-    carbon_kg,
-    flatten_swing,
-    installed_accelerators,
-    is_standalone,
-    node_power,
-)
+from ridgeline._site.power import Swing, flatten_swing, installed_accelerators, is_standalone, node_power
 from ridgeline._spec.assumption import Assumption, Citation, guess
 from ridgeline._spec.facility_figures import Figures
 from ridgeline._spec.hardware import Cluster
@@ -111,7 +104,7 @@ class Facility:
         return None if self.meter_w is None else self.meter_w * duration_s
 
     def carbon_kg(self, duration_s: float) -> float | None:
-        return None if self.meter_w is None else carbon_kg(self.meter_w * duration_s, self.carbon_g_per_kwh)
+        return None if self.meter_w is None else self.meter_w * duration_s / KWH_J * self.carbon_g_per_kwh / 1000
 
     def electricity_usd(self, duration_s: float) -> float | None:
         return None if self.meter_w is None else self.meter_w * duration_s / KWH_J * self.usd_per_kwh

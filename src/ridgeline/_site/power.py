@@ -77,7 +77,3 @@ def flatten_swing(provisioned_w: float, period_s: float, site: Figures, supply: 
     battery_j = swing_w * period_s / 4
     usd = battery_j / KWH_J * supply.get("battery_usd_per_kwh") + swing_w * supply.get("battery_usd_per_w")
     return Swing(swing_w, period_s, battery_j, usd)
-
-
-def carbon_kg(energy_j: float, carbon_g_per_kwh: float) -> float:
-    return energy_j / KWH_J * carbon_g_per_kwh / 1000

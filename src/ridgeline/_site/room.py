@@ -36,19 +36,14 @@ class LiquidSaving:
 
 def liquid_saving(methods: list[MethodFit], chosen: str) -> LiquidSaving | None:
     """Against the room's air, or against engineered air where the room has no air cooling."""
-    by_name, against = (
-        {fit.method: fit.facility for fit in methods},
-        chosen if chosen in AIR_METHODS else "engineered-air",
-    )
+    by_name = {fit.method: fit.facility for fit in methods}
+    against = chosen if chosen in AIR_METHODS else "engineered-air"
     if not methods or (air := by_name[against]).racks is None or not air.meter_w:
         return None
     saved_w = air.meter_w - (by_name["direct-to-chip"].meter_w or 0.0)
     saved_j = saved_w * YEAR_S
-    return (
-        LiquidSaving(against, saved_j, saved_j / KWH_J * air.usd_per_kwh, saved_w / air.meter_w)
-        if saved_w > 0
-        else None
-    )
+    saving = LiquidSaving(against, saved_j, saved_j / KWH_J * air.usd_per_kwh, saved_w / air.meter_w)
+    return saving if saved_w > 0 else None
 
 
 def _under(site: Site, method: str, current: str) -> Site:

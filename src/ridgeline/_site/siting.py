@@ -33,7 +33,6 @@ class SiteFit:
 class Redundancy:
     one_site: float
     sites: int  # that each carry the whole load, for the target
-    availability: float
     assumptions: tuple[Assumption, ...]
 
 
@@ -83,4 +82,4 @@ def redundancy(site: Site, target: float) -> Redundancy:
     figures = Figures("site", site)
     one = figures.get("site_availability")
     sites = 1 if one >= target else math.ceil(math.log1p(-target) / math.log1p(-one) - 1e-9)
-    return Redundancy(one, sites, 1 - (1 - one) ** sites, figures.used)
+    return Redundancy(one, sites, figures.used)

@@ -94,10 +94,6 @@ def find_header(text: str, matcher: Matcher) -> Header | None:
                 continue
             if len(cells) < best_score[0]:
                 continue
-            if (
-                separator == " " and best and best.line == number and best_score > (1, True)
-            ):  # `GPU type` is one heading
-                continue
             candidates = find_candidates(cells, matcher)
             if separator == " " and 2 * len(candidates) <= len(cells):  # a title can mention a column
                 continue

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
@@ -99,7 +99,6 @@ def parse_records(
     source: str,
     columns: Columns,
     *,
-    required: Iterable[str] = (),
     option: str | None = None,
     chosen: ColumnChoices = (),
     listed: str = "",
@@ -133,6 +132,6 @@ def parse_records(
         raise InputError(f"{source}: is empty.", option)
     headings = tuple(key for key in keys if key != listed_key)
     head = TableHead(source, option, Header(lines[0], 0, ",", headings, find_candidates(headings, matcher)), matcher)
-    head.check(required)
+    head.check(())
     cells = {place: np.array(kept.pop(headings[place]), TEXT) for place in head.header.places}
     return build_table(head, cells, np.array(lines, np.int32)), lists

@@ -29,10 +29,8 @@ def network_trials(run: Run) -> Iterator[Trial]:
 
 def count_trials(run: Run, sized_by: SizedBy) -> Iterator[Trial]:
     tables, doubled = run.workload.tables, 2 * run.cluster.accelerators
-    deadline_s, unowned = (
-        tables.requirements.deadline,
-        {"cost.already_owned": False} if tables.cost.already_owned else {},
-    )
+    deadline_s = tables.requirements.deadline
+    unowned = {"cost.already_owned": False} if tables.cost.already_owned else {}
     if deadline_s and sized_by == "file" and (run.wall_s or 0.0) > deadline_s:
         yield Trial("Use {accelerators} accelerators", {"cluster.accelerators": None} | unowned, pinned=False)
     elif sized_by == "deadline" and run.feasible and deadline_s:

@@ -89,10 +89,8 @@ def _find_dataset(workload: Workload, run_samples: float, seq_len: int, defaults
             samples = max(1.0, size_bytes / sample_bytes) if size_bytes else run_samples
         why = guess("from its samples" if data.samples or data.files else "each sample is read once")
         size_bytes = defaults.pick(size_bytes, samples * sample_bytes, "Data set", "bytes", why, "data.size")
-    shards, why = (
-        max(1, round(size_bytes / storage.SHARD_BYTES)),
-        guess(f"shards of {show.size(storage.SHARD_BYTES)}"),
-    )
+    shards = max(1, round(size_bytes / storage.SHARD_BYTES))
+    why = guess(f"shards of {show.size(storage.SHARD_BYTES)}")
     files = defaults.pick(data.files, shards, "Files in the data set", "count", why, "data.files")
     return Dataset(size_bytes=size_bytes, files=files, samples=samples)
 
@@ -159,12 +157,7 @@ def loader_stage(host: InputHost, samples_per_s: float, needed: float, wall_s: f
         cores = show.plural(math.ceil(needed), "core")
         note += f", and the accelerators want {show.count(samples_per_s)}, which takes {cores}"
     return Stage(
-        demand=samples_per_s,
-        capacity=host.decode_samples_per_s,
-        measure="samples a second",
-        unit="samples/s",
-        wall_s=wall_s,
-        note=f"{note}.",
+        samples_per_s, host.decode_samples_per_s, "samples a second", "samples/s", wall_s=wall_s, note=f"{note}."
     )
 
 
@@ -176,22 +169,8 @@ def host_stage(host: InputHost, samples_per_s: float, held_bytes: float, wall_s:
         f"{show.percent(copied / host.copy_bytes_per_s)} of the host links, and a host holds {show.gib(held_bytes)}."
     )
     if host.memory_bytes and held_bytes / host.memory_bytes > copied / host.copy_bytes_per_s:
-        return Stage(
-            demand=held_bytes,
-            capacity=host.memory_bytes,
-            measure="a host's memory",
-            unit="bytes",
-            wall_s=wall_s,
-            note=note,
-        )
-    return Stage(
-        demand=copied,
-        capacity=host.copy_bytes_per_s,
-        measure="copies over PCIe",
-        unit="bytes/s",
-        wall_s=wall_s,
-        note=note,
-    )
+        return Stage(held_bytes, host.memory_bytes, "a host's memory", "bytes", wall_s=wall_s, note=note)
+    return Stage(copied, host.copy_bytes_per_s, "copies over PCIe", "bytes/s", wall_s=wall_s, note=note)
 
 
 def _storage_stage(feed: Feed, wall_s: float) -> Stage:
@@ -209,7 +188,7 @@ def _storage_stage(feed: Feed, wall_s: float) -> Stage:
     if supply.files_limit:
         amount, capacity, measure, unit = dataset.files, feed.store.files_per_s, "files a second", "files/s"
     demand = wanted * amount / dataset.samples
-    return Stage(demand=demand, capacity=capacity, measure=measure, unit=unit, wall_s=wall_s, note=f"{note}.")
+    return Stage(demand, capacity, measure, unit, wall_s=wall_s, note=f"{note}.")
 
 
 @dataclass(frozen=True, kw_only=True)

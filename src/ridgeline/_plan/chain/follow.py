@@ -38,10 +38,10 @@ def _site_stage(limit: Limit, wall_s: float, slowed_by: str) -> Stage:
     if wall_s > 0:
         note += f"; {slowed_by} adds {show.duration(wall_s)}"
     return Stage(
-        demand=limit.demand,
-        capacity=limit.capacity,
-        measure=measure,
-        unit="racks" if limit.kind == "floor" else "W",
+        limit.demand,
+        limit.capacity,
+        measure,
+        "racks" if limit.kind == "floor" else "W",
         wall_s=wall_s,
         exceeded=limit.exceeded,
         note=f"{note}.",

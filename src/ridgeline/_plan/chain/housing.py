@@ -32,16 +32,11 @@ def network_stage(passes: Sequence[tuple[Ledger, float]], kernels_s: float, wall
     sending_s = sum(float(ledger.seconds) * times for ledger, times in passes)
     if not (payload_bytes and sending_s):
         note = "The only traffic is the trip to the users." if wall_s else "Nothing is sent."
-        return Stage(demand=0.0, capacity=None, measure="device traffic", unit="bytes/s", wall_s=wall_s, note=note)
+        return Stage(0.0, None, "device traffic", "bytes/s", wall_s=wall_s, note=note)
     note = (
         f"A step's collectives carry {show.size(payload_bytes)} for each accelerator and take "
         f"{show.duration(sending_s)}, beside {show.duration(kernels_s)} of kernels."
     )
     return Stage(
-        demand=payload_bytes / kernels_s,
-        capacity=payload_bytes / sending_s,
-        measure="device traffic",
-        unit="bytes/s",
-        wall_s=wall_s,
-        note=note,
+        payload_bytes / kernels_s, payload_bytes / sending_s, "device traffic", "bytes/s", wall_s=wall_s, note=note
     )

@@ -88,14 +88,7 @@ def checkpoint_stage(recovery: Recovery) -> Stage:
         f"A checkpoint of {show.size(recovery.size_bytes)} takes {show.duration(recovery.write_s)}, a failure comes "
         f"every {show.duration(run.mtbf_s)}, and {show.percent(run.goodput)} of the time is useful."
     )
-    return Stage(
-        demand=recovery.write_s,
-        capacity=run.mtbf_s,
-        measure="a save vs MTBF",
-        unit="s",
-        wall_s=run.wall_s - run.work_s,
-        note=note,
-    )
+    return Stage(recovery.write_s, run.mtbf_s, "a save vs MTBF", "s", wall_s=run.wall_s - run.work_s, note=note)
 
 
 def on_spot(recovery: Recovery, nodes: int, node_lifetime_s: float) -> Recovery:

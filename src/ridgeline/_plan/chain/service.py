@@ -21,10 +21,8 @@ def start_stages(
     starting = f"Starting every replica reads {show.size(all_bytes)}, in {show.duration(all_bytes / read_bytes_per_s)}."
     failing = f"A replica fails every {show.duration(mtbf_s)}, and is back in {show.duration(back_s)}."
     return {
-        "storage": Stage(
-            demand=all_bytes / restart_s, capacity=read_bytes_per_s, measure="bytes read", unit="bytes/s", note=starting
-        ),
-        "checkpoint": Stage(demand=back_s, capacity=mtbf_s, measure="restart vs MTBF", unit="s", note=failing),
+        "storage": Stage(all_bytes / restart_s, read_bytes_per_s, "bytes read", "bytes/s", note=starting),
+        "checkpoint": Stage(back_s, mtbf_s, "restart vs MTBF", "s", note=failing),
     }
 
 
@@ -49,8 +47,6 @@ def intake_stages(
 
 def stages_if_unfit(needed_bytes: float, cluster: Cluster, why: str) -> dict[StageName, Stage]:
     has_bytes = cluster.accelerator.memory_bytes
-    memory = Stage(
-        demand=needed_bytes, capacity=has_bytes, measure="device memory", unit="bytes", exceeded=True, note=why
-    )
-    unknown = Stage(demand=None, capacity=None, measure="", unit="s", note="Unknown, since the model does not fit.")
+    memory = Stage(needed_bytes, has_bytes, "device memory", "bytes", exceeded=True, note=why)
+    unknown = Stage(None, None, "", "s", note="Unknown, since the model does not fit.")
     return dict.fromkeys(STAGES, unknown) | {"memory": memory}

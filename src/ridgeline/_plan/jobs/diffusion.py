@@ -103,18 +103,18 @@ class Diffusion(Job):
             **start_stages(self.workload, cluster, single.all_weights_bytes, fleet.replicas, defaults),
             **intake_stages(self.workload, cluster, tokens, offered, host, defaults),
             "memory": Stage(
-                demand=fleet.peak_memory_bytes,
-                capacity=fleet.memory_capacity_bytes,
-                measure="device memory",
-                unit="bytes",
+                fleet.peak_memory_bytes,
+                fleet.memory_capacity_bytes,
+                "device memory",
+                "bytes",
                 wall_s=spent_s["memory"],
                 note=f"Bandwidth limits {show.percent(shares['memory'])} of busy time; the pipeline holds {held}.",
             ),
             "compute": Stage(
-                demand=offered,
-                capacity=fleet.capacity_requests_per_s,
-                measure="requests a second",
-                unit="requests/s",
+                offered,
+                fleet.capacity_requests_per_s,
+                "requests a second",
+                "requests/s",
                 wall_s=spent_s["compute"],
                 note=f"Arithmetic limits {show.percent(shares['compute'])} of busy time; {attention}.",
             ),
@@ -125,11 +125,8 @@ class Diffusion(Job):
 
     def _running(self, fleet: DiffusionFleet, slowed: Slowdown) -> "Diffusion":
         """Waiting in the queue is shared among the stages as their busy time is."""
-        asked, defaults, wall_s = (
-            self.sizer.job,
-            Defaults(self.basis.constants),
-            fleet.offline_s or fleet.latency_s.mean,
-        )
+        asked, defaults = self.sizer.job, Defaults(self.basis.constants)
+        wall_s = fleet.offline_s or fleet.latency_s.mean
         spent_s = {name: wall_s * share * slowed.speeds.get(name, 1.0) for name, share in fleet.breakdown.items()}
         stages = self._stages(fleet, spent_s, defaults)
         low, high = (wall_s * end_s / fleet.request_s for end_s in fleet.request_range_s)

@@ -121,9 +121,7 @@ def _memory_stage(step: RlStep) -> Stage:
         peak_bytes = has_bytes - generator.room_bytes + generator.longest_bytes
         needs, has = show.gib(peak_bytes), show.gib(has_bytes)
         note = f"The engine needs {needs} for its weights and the longest answer, and has {has}."
-    return Stage(
-        demand=peak_bytes, capacity=has_bytes, measure=measure, unit="bytes", exceeded=not step.fits, note=note
-    )
+    return Stage(peak_bytes, has_bytes, measure, "bytes", exceeded=not step.fits, note=note)
 
 
 def _compute_stage(step: RlStep) -> Stage:
@@ -131,10 +129,10 @@ def _compute_stage(step: RlStep) -> Stage:
     peak = cluster.accelerator.flops_per_s[native_format(cluster.accelerator, step.learner.setup.precision.arithmetic)]
     arithmetic, idle = show.percent(step.breakdown_s["compute"] / step_s), show.percent(step.idle_share)
     return Stage(
-        demand=step.model_flops / step_s,
-        capacity=peak * cluster.accelerators,
-        measure="arithmetic",
-        unit="FLOP/s",
+        step.model_flops / step_s,
+        peak * cluster.accelerators,
+        "arithmetic",
+        "FLOP/s",
         note=f"Arithmetic limits {arithmetic} of a step, and accelerators stand idle for {idle}.",
     )
 

@@ -64,14 +64,7 @@ def _memory_stage(best: Estimate) -> Stage:
     else:
         peak_bytes, has_bytes, measure = best.host_bytes, host_room_bytes(cluster), "a host's memory"
         note = f"Offloading needs {show.gib(peak_bytes)} of host memory, and a node has {show.gib(has_bytes)}."
-    return Stage(
-        demand=peak_bytes,
-        capacity=has_bytes,
-        measure=measure,
-        unit="bytes",
-        exceeded=not best.fits,
-        note=note,
-    )
+    return Stage(peak_bytes, has_bytes, measure, "bytes", exceeded=not best.fits, note=note)
 
 
 def _compute_stage(best: Estimate) -> Stage:
@@ -79,13 +72,7 @@ def _compute_stage(best: Estimate) -> Stage:
     note = f"Arithmetic limits {show.percent(best.breakdown_s['compute'] / best.step_s)} of a step"
     note += f", and the pipeline's bubble takes {show.percent(bubble)}" if bubble else ""
     note += f"; MFU is {show.percent(best.mfu)}."
-    return Stage(
-        demand=flops_per_s,
-        capacity=flops_per_s / best.mfu,
-        measure="arithmetic",
-        unit="FLOP/s",
-        note=note,
-    )
+    return Stage(flops_per_s, flops_per_s / best.mfu, "arithmetic", "FLOP/s", note=note)
 
 
 def _network_stage(best: Estimate) -> Stage:

@@ -24,7 +24,7 @@ def _unused(unused: UnusedHours) -> str:
     )
 
 
-def hours_section(study: ClusterStudy, figures: Sequence[Block] = ()) -> Section:
+def hours_section(study: ClusterStudy) -> Section:
     outcomes = [each for each in study.accounts.outcomes if each.accelerator_hours]
     bars = [
         (
@@ -37,7 +37,7 @@ def hours_section(study: ClusterStudy, figures: Sequence[Block] = ()) -> Section
     blocks: list[Block] = [Bars(bars)] if bars else []
     if study.accounts.unused:
         blocks.append(Paragraph(" ".join(map(_unused, study.accounts.unused))))
-    return Section("Where the GPU-hours went", [*blocks, *figures], "if-room")
+    return Section("Where the GPU-hours went", blocks, "if-room")
 
 
 def waits_section(study: ClusterStudy, figures: Sequence[Block] = ()) -> Section:
@@ -61,18 +61,16 @@ def _table(heading: str, accounts: Sequence[GroupAccount]) -> list[Block]:
             each.name[:_NAME_LETTERS],
             f"{each.jobs:,}",
             show.count(each.accelerator_hours),
-            words.or_dash(show.money(each.usd)),
-            words.or_dash(show.percent(each.unfinished_share)),
-            words.wait(each.wait_s.p50),
-            words.wait(each.wait_s.p90),
+            show.known(each.usd, show.money),
+            show.known(each.unfinished_share, show.percent),
+            show.known(each.wait_s.p50, words.wait),
+            show.known(each.wait_s.p90, words.wait),
         ]
         for each in accounts[:_ROWS]
     ]
     columns = [heading, "Jobs", "GPU-hours", "Cost", "Unfinished", "Wait p50", "Wait p90"]
-    filled = [place for place in range(len(columns)) if place == 0 or any(row[place] != "-" for row in rows)]
-    table = Table([columns[place] for place in filled], [[row[place] for place in filled] for row in rows])
     more = [Paragraph(f"--json has the other {len(accounts) - _ROWS:,}.")] if len(accounts) > _ROWS else []
-    return [table, *more] if rows else []
+    return [Table.sparse(columns, rows), *more] if rows else []
 
 
 def breakdown_section(study: ClusterStudy, figures: Sequence[Block] = ()) -> Section:
@@ -112,14 +110,10 @@ def prices_section(study: ClusterStudy) -> Section:
         [
             key,
             *(
-                words.or_dash(text)
-                for text in (
-                    show.money(cost.owned_usd_per_hour),
-                    show.money(cost.rent_usd_per_hour),
-                    show.money(cost.capital_usd),
-                    show.power(cost.provisioned_w),
-                )
+                show.known(usd, show.money)
+                for usd in (cost.owned_usd_per_hour, cost.rent_usd_per_hour, cost.capital_usd)
             ),
+            show.known(cost.provisioned_w, show.power),
         ]
         for key, cost in costs.items()
     ]
@@ -127,5 +121,5 @@ def prices_section(study: ClusterStudy) -> Section:
         "An hour, used or idle, is valued at what owning a new GPU costs with its share of the host, network, room, "
         "power and staff, as `plan` prices it; or at the rent, where no price to buy is known."
     )
-    table = Table(["For one GPU", "Owned, an hour", "Rented, an hour", "Up front", "At the meter"], rows)
+    table = Table.sparse(["For one GPU", "Owned, an hour", "Rented, an hour", "Up front", "At the meter"], rows)
     return Section("Prices", [Paragraph(text), table, Bullets([*map(str, study.prices.assumptions)])], "in-full")

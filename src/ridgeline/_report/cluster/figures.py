@@ -54,11 +54,8 @@ def _over_time(
 def use_and_queue(study: ClusterStudy) -> list[Figure]:
     if not (line := study.timeline):
         return []
-    figures, most, each = (
-        [],
-        sum(pool.accelerators for pool in study.pools),
-        f"as means over {show.duration(line.step_s)}",
-    )
+    figures, most = [], sum(pool.accelerators for pool in study.pools)
+    each = f"as means over {show.duration(line.step_s)}"
     if line.held_accelerators or line.replayed_held_accelerators:
         svg = _over_time(line, line.held_accelerators, line.replayed_held_accelerators, "GPUs held", most)
         figures.append(Figure(svg, f"Use over time, {each}."))

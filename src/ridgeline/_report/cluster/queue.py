@@ -6,7 +6,7 @@ from ridgeline._base import show
 from ridgeline._cluster.queue_study import InferredCap, QueueStudy
 from ridgeline._cluster.remedies import QueueRemedy
 from ridgeline._cluster.runner import HONEST_MARGIN
-from ridgeline._cluster.scenario import TRIAL_CAP_SHARE, WhatIf
+from ridgeline._cluster.scenario import TRIAL_CAP_SHARE
 from ridgeline._cluster.study import ClusterStudy
 from ridgeline._report.cluster import words
 from ridgeline._report.render.document import Block, Bullets, Paragraph, Section, Table
@@ -61,7 +61,7 @@ def models_section(study: ClusterStudy) -> Section:
             [
                 words.model(fit.model),
                 words.wait(fit.mean_wait_s),
-                words.or_dash(show.percent(fit.error)),
+                show.known(fit.error, show.percent) or "-",
                 "yes" if fit.plausible else "no",
             ]
             for fit in trust.models
@@ -89,15 +89,15 @@ def pools_section(study: ClusterStudy) -> Section:
     return Section("Pools", [Table(["Pool", "Nodes", "GPUs"], rows)] if len(rows) > 1 else [], "if-room")
 
 
-def _row(remedy: QueueRemedy) -> list[str]:
+def _row(remedy: QueueRemedy) -> list[str | None]:
     marks = " (no room)" if remedy.fits_room is False else ""
     marks += " (asked)" if remedy.asked else ""
     return [
         show.opening(words.what_if(remedy.what_if)) + marks,
         words.change_range(remedy.wait_change_range),
         words.change(remedy.large_jobs_change),
-        "$0" if remedy.usd_per_year == 0 else words.or_dash(show.money(remedy.usd_per_year)),
-        words.or_dash(show.number(remedy.saved_job_hours_per_usd and round(1000 * remedy.saved_job_hours_per_usd, 1))),
+        show.known(remedy.usd_per_year, show.money) or "-",
+        show.known(remedy.saved_job_hours_per_usd, lambda hours: show.number(round(1000 * hours, 1))),
     ]
 
 
@@ -115,14 +115,9 @@ def remedies_section(study: ClusterStudy, whole: bool, figures: Sequence[Block] 
     queue = study.queue
     if not queue.remedies or (queue.decision == "no-queue" and not any(each.asked for each in queue.remedies)):
         return Section("Size", figures)
-    if queue.decision == "unknown":
-        title, shown = "What the replay would suggest, were it right", "in-full"
-    else:
-        title, shown = "Remedies, by waiting saved for a dollar", "always"
     rows = list(map(_row, _shown(queue, whole)))
     columns = ["Change", "Mean wait", "Large jobs", "A year", "Hours saved/$1,000"]
-    width = len(columns) - all(row[-1] == "-" for row in rows)
-    blocks: list[Block] = [Table(columns[:width], [row[:width] for row in rows])]
+    blocks: list[Block] = [Table.sparse(columns, rows)]
     notes = []
     if queue.resized_pool and len(study.pools) > 1:
         notes.append(f"Nodes are added to {queue.resized_pool.name}, where jobs waited most.")
@@ -130,7 +125,9 @@ def remedies_section(study: ClusterStudy, whole: bool, figures: Sequence[Block] 
         more = max(0, queue.room.accelerators // queue.resized_pool.per_node)
         notes.append(f"The room's {queue.room.limited_by} allows {show.plural(more, 'more node')}.")
     blocks += [Paragraph(" ".join(notes))] if notes else []
-    return Section(title, [*blocks, *figures], "in-full" if shown == "in-full" else "always")
+    if queue.decision == "unknown":
+        return Section("What the replay would suggest, were it right", [*blocks, *figures], "in-full")
+    return Section("Remedies, by waiting saved for a dollar", [*blocks, *figures])
 
 
 def meanings_section(study: ClusterStudy, flags: ClusterFlags) -> Section:
@@ -148,10 +145,7 @@ def meanings_section(study: ClusterStudy, flags: ClusterFlags) -> Section:
         "one-pool": "partitions with the same GPUs share one queue",
     }
     tried = dict.fromkeys(each.what_if.policy for each in study.queue.remedies if each.what_if.policy)
-    items = [
-        f"{show.opening(words.POLICY_NAMES[name])} ({words.flags(WhatIf(policy=name))}): {meanings[name]}."
-        for name in tried
-    ]
+    items = [f"{show.opening(words.POLICY_NAMES[name])} (--policy {name}): {meanings[name]}." for name in tried]
     if any(each.what_if.rent_after_s is not None for each in study.queue.remedies):
         items.append(
             "Renting (--rent-after): a job that has waited so long starts at once on rented GPUs of the same type, "
@@ -174,14 +168,10 @@ def meanings_section(study: ClusterStudy, flags: ClusterFlags) -> Section:
 def replays_section(study: ClusterStudy, asked: bool) -> Section:
     rows = [
         [
-            show.opening(
-                words.what_if(
-                    WhatIf(policy=each.policy, rent_after_s=each.rent_after_s, service_nodes=each.service_nodes)
-                )
-            ),
+            show.opening(words.replayed(each)),
             f"{each.nodes:,}",
             *map(words.wait, (each.wait_s.mean, each.wait_s.p50, each.wait_s.p90)),
-            words.or_dash(show.percent(each.utilization)),
+            show.known(each.utilization, show.percent) or "-",
         ]
         for each in study.queue.replays
     ]

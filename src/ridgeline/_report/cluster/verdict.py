@@ -146,11 +146,10 @@ def _growth(study: ClusterStudy) -> str:
 
 def _whole_replay(study: ClusterStudy) -> str:
     first = study.queue.replays[0]
-    change = WhatIf(policy=first.policy, rent_after_s=first.rent_after_s, service_nodes=first.service_nodes)
     if first.wait_s.mean is None:
         return f"No job fits on {show.plural(first.nodes, 'node')}."
     nodes = show.plural(first.nodes, "node")
-    return f"Replayed on {nodes} with {words.what_if(change)}, they wait {words.wait(first.wait_s.mean)}."
+    return f"Replayed on {nodes} with {words.replayed(first)}, they wait {words.wait(first.wait_s.mean)}."
 
 
 def verdict(study: ClusterStudy, asked: bool) -> str:

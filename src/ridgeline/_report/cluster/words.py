@@ -4,6 +4,7 @@ from datetime import datetime, timedelta
 
 from ridgeline._base import show
 from ridgeline._base.units import HOUR_S, YEAR_S
+from ridgeline._cluster.queue_study import ReplaySummary
 from ridgeline._cluster.records import UnservedJobs
 from ridgeline._cluster.remedies import WorseOff
 from ridgeline._cluster.scenario import QueueModel, WhatIf
@@ -48,14 +49,8 @@ def what_if(change: WhatIf) -> str:
     return show.listing(parts) or "no change"
 
 
-def flags(change: WhatIf) -> str:
-    typed = {
-        "--policy": change.policy,
-        "--add-nodes": change.added_nodes,
-        "--rent-after": change.rent_after_s is not None and f"{change.rent_after_s / HOUR_S:g}h",
-        "--service-nodes": change.service_nodes,
-    }
-    return " ".join(f"{flag} {value}" for flag, value in typed.items() if value)
+def replayed(replay: ReplaySummary) -> str:
+    return what_if(WhatIf(policy=replay.policy, rent_after_s=replay.rent_after_s, service_nodes=replay.service_nodes))
 
 
 def model(each: QueueModel) -> str:
@@ -114,7 +109,3 @@ def day(time_s: float, pattern: str = "%Y-%m-%d") -> str:
     if not _DATED_FROM_S <= time_s < 200 * YEAR_S:
         return f"day {time_s / (24 * HOUR_S):,.0f}"
     return format(datetime(1970, 1, 1) + timedelta(seconds=time_s), pattern)
-
-
-def or_dash(text: str) -> str:
-    return "-" if text == show.UNKNOWN else text

@@ -21,11 +21,8 @@ def _engine(config: ServiceConfig) -> str:
 
 
 def _fault_text(fault: ConfigFault, config: ServiceConfig) -> str:
-    key, limit, needed = (
-        key_text(fault.key) if fault.key else "",
-        f"{fault.limit or 0:,.0f}",
-        f"{fault.needed or 0:,.0f}",
-    )
+    key = key_text(fault.key) if fault.key else ""
+    limit, needed = f"{fault.limit or 0:,.0f}", f"{fault.needed or 0:,.0f}"
     match fault.code:
         case "removed-flag":
             return (

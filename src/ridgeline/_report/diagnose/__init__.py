@@ -26,15 +26,24 @@ def _finding_blocks(findings: Sequence[Finding]) -> list[Block]:
     return blocks
 
 
-def describe(run: Diagnosis, change: Change | None, gap: Gap | None, assumptions: Sequence[str]) -> Document:
+def describe(
+    run: Diagnosis, change: Change | None, gap: Gap | None, assumptions: Sequence[str], *, page: bool = False
+) -> Document:
+    watched, traced = watched_sections(run.watched), trace_sections(run)
+    if page:  # the terminal starts sooner without these
+        from ridgeline._report.diagnose.figures import trace_figures
+        from ridgeline._report.watch.figures import watched_figures
+
+        watched = watched_sections(run.watched, *watched_figures(run.watched.job)) if run.watched else []
+        traced = trace_sections(run, *trace_figures(run))
     recipes: list[Block] = [block for one in run.record_next for block in (Paragraph(one.why), Code(one.command))]
     sections = [
         change and change_section(run.verdict, change),
         gap and gap_section(gap),
         Section("What to change, in order", _finding_blocks(run.findings)),
         targets_section(run.targets),
-        *watched_sections(run.watched),
-        *trace_sections(run),
+        *watched,
+        *traced,
         Section("Telemetry", evidence_blocks(run.evidence)),
         Section("What to record next", recipes),
         Section("Assumptions", [Bullets(assumptions)] if assumptions else []),

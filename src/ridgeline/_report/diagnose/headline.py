@@ -45,15 +45,11 @@ _CHECKS: dict[Check, str] = {
 }
 
 
-def _lowered(sentence: str) -> str:
-    return sentence[0].lower() + sentence[1:] if sentence[1:2].islower() or sentence[1:2] == " " else sentence
-
-
 def _on_targets(run: Diagnosis) -> str | None:
     """The answer to whoever gave targets, unless something worse leads."""
     alarms = [finding for finding in run.findings if finding.severity != "note"]
     if alarms and alarms[0].code == "missed-target" and len(alarms) > 1:
-        return f"{alarms[0].message.removesuffix('.')}, and {_lowered(alarms[1].message)}"
+        return f"{alarms[0].message.removesuffix('.')}, and {show.lowered(alarms[1].message)}"
     if alarms or not run.targets:
         return None
     if any(finding.code == "target-not-judged" for finding in run.findings):
@@ -76,7 +72,7 @@ def _without_a_trace(run: Diagnosis) -> str:
     if on_targets := _on_targets(run):
         return on_targets
     if finding and run.verdict != "unknown":
-        return f"{_SUBJECTS[run.verdict]}, as far as can be told without a trace: {_lowered(finding.message)}"
+        return f"{_SUBJECTS[run.verdict]}, as far as can be told without a trace: {show.lowered(finding.message)}"
     limit = "limits the server" if of_a_server(run.evidence) else "the job waits on"
     unknown = f"what {limit} is unknown without a trace"
     if finding:
@@ -97,7 +93,7 @@ def _busy(run: Diagnosis, job: TracedJob) -> str:
     if not (finding := run.main_finding):
         return f"{running}, and nothing that was recorded raises an alarm."
     link = " and nothing that was recorded raises an alarm, though" if finding.severity == "note" else ", but"
-    return f"{running}{link} {_lowered(finding.message)}"
+    return f"{running}{link} {show.lowered(finding.message)}"
 
 
 def _stalled(run: Diagnosis, job: TracedJob) -> str:
@@ -127,13 +123,13 @@ def _watched(run: Diagnosis, watched: WatchVerdict) -> str:
         return f"{sentence}.{alarm} But {names} recorded no end, as after a crash, a kill or os._exit."
     if finding is None:
         return f"{sentence}, and nothing raises an alarm." if run.verdict == "compute" else f"{sentence}."
-    return f"{sentence}, {'though' if finding.severity == 'note' else 'but'} {_lowered(finding.message)}"
+    return f"{sentence}, {'though' if finding.severity == 'note' else 'but'} {show.lowered(finding.message)}"
 
 
 def headline(run: Diagnosis) -> str:
     if failure := run.failure:
         first = run.findings[0]
-        return failure.message + ("" if first is failure else f" A likely cause: {_lowered(first.message)}")
+        return failure.message + ("" if first is failure else f" A likely cause: {show.lowered(first.message)}")
     if run.judged is None and run.watched:
         return _watched(run, run.watched)
     if (job := run.judged) is None:
@@ -148,4 +144,4 @@ def headline(run: Diagnosis) -> str:
         sentence = _stalled(run, job)
     else:
         return _busy(run, job)
-    return f"{sentence}; but {_lowered(run.main_finding.message)}" if run.main_finding else f"{sentence}."
+    return f"{sentence}; but {show.lowered(run.main_finding.message)}" if run.main_finding else f"{sentence}."

@@ -13,7 +13,6 @@ from ridgeline._diagnose.profile import Profile, added
 from ridgeline._diagnose.verdict import Diagnosis
 from ridgeline._report.render.document import Bars, Block, Bullets, Paragraph, Section, Table
 
-TIME_TITLE, DEVICES_TITLE = "Where the time goes", "Device by device"
 _ROWS = 16
 _TOP = 6
 _WORTH_A_TABLE = 0.1
@@ -37,12 +36,8 @@ _CPU_PARTS = _PARTS | {
 }
 
 
-def _short(text: str, width: int) -> str:
-    return text if len(text) <= width else f"{text[: width - 3]}..."
-
-
 def _operator_label(name: str) -> str:
-    return _short(name.rpartition("::")[2].lstrip("_").replace("scaled_dot_product_", ""), 20)
+    return show.cut(name.rpartition("::")[2].lstrip("_").replace("scaled_dot_product_", ""), 20)
 
 
 def _names(profiles: Sequence[Profile]) -> list[str]:
@@ -108,7 +103,7 @@ def _kernels(job: TracedJob) -> list[Block]:
     top = [total for total in job.totals if total.kind not in ("copy", "collective")][:_TOP]
     rows = [
         [
-            _short(kernel_label(total.name), 42),
+            show.cut(kernel_label(total.name), 42),
             total.kind,
             show.count(total.calls),
             show.percent(total.time_s / job.kernel_s),
@@ -127,7 +122,7 @@ def _operators(job: TracedJob) -> list[Block]:
         return []
     rows = [
         [
-            _short(f"{_operator_label(one.name)} {shapes_text(one)}", 33),
+            show.cut(f"{_operator_label(one.name)} {shapes_text(one)}", 33),
             show.percent(one.time_s / job.kernel_s),
             "-" if one.family in ("elementwise", "copy", "fused") else show.number(one.flops_per_s / 1e12),
             show.count(one.bytes_per_s / 1e9),
@@ -152,7 +147,7 @@ def _host(job: TracedJob) -> list[Block]:
         {(doing(one), one.source or one.annotation or "-"): one.time_s} for one in job.host_causes if doing(one)
     )
     rows = [
-        [_short(what, 31), _short(where[::-1], 36)[::-1], show.percent(time_s / total_s)]
+        [show.cut(what, 31), show.cut(where, 36, keep_end=True), show.percent(time_s / total_s)]
         for (what, where), time_s in sorted(times_s.items(), key=lambda pair: -pair[1])[:_TOP]
     ]
     blocks: list[Block] = [Table(["The host is in", "Called from", "Share"], rows)]
@@ -166,7 +161,7 @@ def _groups(job: TracedJob) -> list[Block]:
         return []
     rows = [
         [
-            _short(one.name, 30),
+            show.cut(one.name, 30),
             show.count(one.ranks),
             one.operations[0],
             *map(show.duration, (one.time_s, one.exposed_s)),
@@ -185,26 +180,24 @@ def _collectives(job: TracedJob) -> list[Block]:
             show.size(entry.size_bytes),
             show.count(entry.calls),
             show.duration(entry.time_s),
-            *map(show.bandwidth, (entry.bytes_per_s, entry.peak_bytes_per_s, entry.peak_bus_bytes_per_s)),
+            *map(show.bandwidth, (entry.bytes_per_s, entry.peak_bytes_per_s)),
+            show.known(entry.peak_bus_bytes_per_s or None, show.bandwidth),
         ]
         for entry in job.collectives[:_TOP]
     ]
     names = list(dict.fromkeys(function_name(total.name) for total in job.totals if total.kind == "collective"))
-    more = [f"{len(names) - _TOP} more"] if len(names) > _TOP else []
-    matched = show.listing([*(_short(name, 60) for name in names[:_TOP]), *more])
-    columns = ["Operation", "Size", "Calls", "Time", "Mean", "Best", "Best, bus"]
-    width = None if any(entry.peak_bus_bytes_per_s for entry in job.collectives[:_TOP]) else -1
-    table = Table(columns[:width], [row[:width] for row in rows])
+    matched = show.first_of([show.cut(name, 60) for name in names], _TOP)
+    table = Table.sparse(["Operation", "Size", "Calls", "Time", "Mean", "Best", "Best, bus"], rows)
     return [*_groups(job), table, *([Paragraph(f"Counted as collectives: {matched}.")] if names else [])]
 
 
-def trace_sections(run: Diagnosis) -> list[Section]:
+def trace_sections(run: Diagnosis, over_time: Sequence[Block] = (), by_device: Sequence[Block] = ()) -> list[Section]:
     job = run.job
     if job is None:
         return []
     return [
-        Section(TIME_TITLE, _time(job)),
-        Section(DEVICES_TITLE, _devices(run, job)),
+        Section("Where the time goes", [*_time(job), *over_time]),
+        Section("Device by device", [*_devices(run, job), *by_device]),
         Section("Behind the idle time", _host(run.judged or job)),
         Section("Operators against the roofline", _operators(job)),
         Section("Top kernels", _kernels(job)),

@@ -92,8 +92,7 @@ def _loader(loader: Loader) -> Section:
 def _compute(survey: Survey, compute: Compute, roofline: Block | None) -> Section:
     rates: dict[int, dict[str, str]] = {}
     for product in compute.products:
-        rate = show.flops(product.flops_per_s.median).removesuffix("FLOP/s")
-        rates.setdefault(product.rows, {})[product.precision] = rate
+        rates.setdefault(product.rows, {})[product.precision] = show.prefixed(product.flops_per_s.median)
     shapes = [[show.number(rows), *(rates[rows].get(p, "-") for p in compute.flops_per_s)] for rows in sorted(rates)]
     width = compute.products[0].width
     ridges = [f"{show.number(ridge)} in {precision}" for precision, ridge in compute.ridges_flops_per_byte.items()]

@@ -1,14 +1,13 @@
 """What to change, and what not to bother with."""
 
 import shlex
-from collections.abc import Sequence
 
 from ridgeline._base import show
 from ridgeline._base.rerun import Setting, Settings
 from ridgeline._plan.job import Run
 from ridgeline._plan.outcome import Plan, Remedy
 from ridgeline._report.plan.money import paying
-from ridgeline._report.plan.words import fleet_text, limit_name, lowered, run_time_text, signed
+from ridgeline._report.plan.words import fleet_text, limit_name, run_time_text, signed
 from ridgeline._report.render.document import Block, Bullets, Code, Paragraph, Section
 
 _SAME = 0.01
@@ -54,7 +53,7 @@ def remedy_text(base: Run, remedy: Remedy) -> str:
         took = fleet_text(run) if run.job.overloaded else f"{took} on {fleet_text(run)}"
     text = f"{remedy.change}: {took}, {_price(base, remedy, comparable)}"
     if not run.feasible:
-        text += f"; but {lowered(run.refusals[0].reason)}"
+        text += f"; but {show.clause(run.refusals[0].reason)}"
     elif run.bottleneck != (base.bottleneck if base.feasible else "compute"):
         text += f"; {limit_name(run)} limits next"
     return f"{text}. {show.opening(remedy.caveat)}." if remedy.caveat else f"{text}."
@@ -62,7 +61,7 @@ def remedy_text(base: Run, remedy: Remedy) -> str:
 
 def _useless(base: Run, remedy: Remedy) -> str:
     if remedy.futility == "refused":
-        return lowered(remedy.run.refusals_beyond(base)[0].reason)
+        return show.clause(remedy.run.refusals_beyond(base)[0].reason)
     if remedy.futility == "slower":
         held, held_before = (run.stages["memory"].demand or 0.0 for run in (remedy.run, base))
         smaller = f", though it needs only {show.gib(held)}" if held < 0.8 * held_before else ""
@@ -77,7 +76,7 @@ def _no_help(plan: Plan) -> Bullets:
     """Changes that fail for one reason share a line."""
     changes: dict[str, list[str]] = {}
     for remedy in plan.no_help:
-        changes.setdefault(_useless(plan.run, remedy), []).append(lowered(remedy.change))
+        changes.setdefault(_useless(plan.run, remedy), []).append(show.clause(remedy.change))
     return Bullets([f"{show.opening(show.listing(some, 'or'))}: {why}." for why, some in changes.items()])
 
 
@@ -93,9 +92,9 @@ def _stuck(run: Run) -> Paragraph:
     return Paragraph(f"No change that was tried {'gains 1%' if run.feasible else stuck}.")
 
 
-def best_remedies_section(plan: Plan, said: Sequence[str]) -> Section | None:
-    """The first few that have not been `said`."""
-    texts = [text for remedy in plan.remedies if (text := remedy_text(plan.run, remedy)) not in said]
+def best_remedies_section(plan: Plan) -> Section | None:
+    """The first few, but for the one that follows the verdict."""
+    texts = [remedy_text(plan.run, remedy) for remedy in plan.remedies if remedy is not plan.dominant]
     if not plan.run.feasible:
         most = min(sum(remedy.run.feasible for remedy in plan.remedies) + 1, _MOST_WAYS_OUT)
         return Section("What would work", [Bullets(texts[: max(most, _MOST_REMEDIES)]) if texts else _stuck(plan.run)])

@@ -3,23 +3,21 @@
 from collections.abc import Sequence
 
 from ridgeline._base import show
-from ridgeline._plan.comparison import ComparedPlan
-from ridgeline._report.plan.words import lowered, run_time_text
+from ridgeline._plan.comparison import ComparedPlan, Leaders
+from ridgeline._report.plan.words import run_time_text
 from ridgeline._report.render.document import Block, Bullets, Document, Paragraph, Section, Table
 
 _MOST_KEYS = 8
 
 
-def _verdict(plans: Sequence[ComparedPlan]) -> str:
+def _verdict(plans: Sequence[ComparedPlan], leading: Leaders | None) -> str:
     feasible = [plan for plan in plans if plan.feasible]
     if not feasible:
         return f"None of the {len(plans)} plans can be done as asked."
     can = f"All {len(plans)}" if len(feasible) == len(plans) else f"{len(feasible)} of the {len(plans)}"
-    priced = [plan for plan in feasible if plan.total_usd is not None]
-    if not priced or len({plan.horizon_s for plan in feasible}) > 1:  # a run's cost is no match for a service's
+    if leading is None:
         return f"{can} plans can be done."
-    cheapest = min(priced, key=lambda plan: plan.total_usd or 0.0)
-    fastest = min(feasible, key=lambda plan: plan.wall_s or 0.0)
+    cheapest, fastest = leading
     return (
         f"{can} plans can be done. Plan {cheapest.name} costs least, at {show.money(cheapest.total_usd)}, and "
         f"{'it' if fastest is cheapest else f'plan {fastest.name}'} is the fastest, at {run_time_text(fastest.wall_s)}."
@@ -37,11 +35,10 @@ def _row(plan: ComparedPlan) -> tuple[str, ...]:
     )
 
 
-def comparison_document(plans: Sequence[ComparedPlan], alerts: Sequence[str]) -> Document:
+def comparison_document(plans: Sequence[ComparedPlan], leading: Leaders | None, alerts: Sequence[str]) -> Document:
     keys = list(plans[0].differs)
-    more = [f"{len(keys) - _MOST_KEYS} more keys"] if len(keys) > _MOST_KEYS else []
-    notes = [f"Plan {plan.name}: {lowered(plan.refusals[0])}." for plan in plans if plan.refusals]
-    notes += [f"They differ in {show.listing(keys[:_MOST_KEYS] + more)}."] if keys else []
+    notes = [f"Plan {plan.name}: {show.clause(plan.refusals[0])}." for plan in plans if plan.refusals]
+    notes += [f"They differ in {show.first_of(keys, _MOST_KEYS)}."] if keys else []
     if horizons := {show.term(plan.horizon_s) for plan in plans if plan.horizon_s}:
         notes.append(
             f"A service's time is its mean answer, and its cost is over {show.listing(sorted(horizons), 'or')}."
@@ -52,4 +49,4 @@ def comparison_document(plans: Sequence[ComparedPlan], alerts: Sequence[str]) ->
         Bullets(notes),
         Paragraph(f"Prices: {show.listing(vendors) or 'none known'}. Plan one file alone for its remedies."),
     ]
-    return Document(_verdict(plans), [Section("Side by side", blocks)], alerts=list(dict.fromkeys(alerts)))
+    return Document(_verdict(plans, leading), [Section("Side by side", blocks)], alerts=list(dict.fromkeys(alerts)))

@@ -12,7 +12,7 @@ from ridgeline._plan.outcome import Flip, Hold, Offer, Plan
 from ridgeline._report.plan.advice import remedy_text
 from ridgeline._report.plan.job import job_report
 from ridgeline._report.plan.money import PAID, paying, seller, up_front_extras
-from ridgeline._report.plan.words import fleet_text, lowered, run_time_text, signed
+from ridgeline._report.plan.words import fleet_text, run_time_text, signed
 from ridgeline._report.prices import turn_sentence
 from ridgeline._report.render.document import Block, Bullets, Paragraph, Section, Table
 from ridgeline._site.money import ESTIMATE, YOURS
@@ -66,7 +66,8 @@ def offer_name(offer: Offer) -> str:
 
 def _figure(entry: Flip | Hold, amount: float) -> str:
     if entry.unit == "share":
-        return signed(amount) if entry.key == "cost.rent_trend" else show.percent(amount).replace(".0%", "%")
+        share = show.percent(amount) if amount >= 0.1 else f"{round(100 * amount, 1):g}%"
+        return signed(amount) if entry.key == "cost.rent_trend" else share
     return show.money(amount) if entry.unit == "USD" else str(Quantity(amount, entry.unit))
 
 
@@ -81,7 +82,8 @@ def flip_cells(flip: Flip) -> tuple[str, str, str, str]:
 
 def holds_text(plan: Plan) -> str | None:
     spans = [
-        f"{lowered(hold.what)} {_figure(hold, hold.ends[0])} to {_figure(hold, hold.ends[1])}" for hold in plan.holds
+        f"{show.clause(hold.what)} {_figure(hold, hold.ends[0])} to {_figure(hold, hold.ends[1])}"
+        for hold in plan.holds
     ]
     return f"Each alone, these change nothing: {'; '.join(spans)}." if spans and len(plan.offers) > 1 else None
 
@@ -126,7 +128,8 @@ def offers_table(plan: Plan, offers: list[Offer]) -> Table:
     vendors, horizon = any("cost.provider" in offer.settings for offer in offers), plan.run.money.horizon_s
     figures = ("Time", "This run") if plan.run.ends else ("Answer", show.term(horizon))
     columns = ("Part", "Count", *(["Vendor"] if vendors else []), "Pay", *figures, "Commit")
-    return Table(columns, [_offer_row(plan, offer, vendors) for offer in offers])
+    marked = [place for place, offer in enumerate(offers) if offer is plan.offers[0] and not offer.refusals]
+    return Table(columns, [_offer_row(plan, offer, vendors) for offer in offers], marked)
 
 
 def offer_notes(plan: Plan, offers: list[Offer]) -> list[str]:
@@ -134,7 +137,7 @@ def offer_notes(plan: Plan, offers: list[Offer]) -> list[str]:
     for offer in offers[0 if plan.run.feasible else 1 :]:
         if offer.refusals:
             refused.setdefault(offer.refusals[0], offer_name(offer))
-    return [f"! {name}: {lowered(reason)}." for reason, name in refused.items()]
+    return [f"! {name}: {show.clause(reason)}." for reason, name in refused.items()]
 
 
 def offers_section(plan: Plan, most: int | None = None) -> Section | None:
@@ -147,7 +150,7 @@ def offers_section(plan: Plan, most: int | None = None) -> Section | None:
 
 def _better_elsewhere(plan: Plan) -> Iterator[str]:
     run, decided = plan.run, plan.decision
-    for remedy in [remedy for remedy in plan.remedies if remedy.dominates][:1]:
+    if remedy := plan.dominant:
         yield remedy_text(run, remedy)
     if offer := decided.cheaper_off_site:
         took = f" and takes {run_time_text(offer.wall_s)}" if run.ends else ""

@@ -51,8 +51,8 @@ def _worth_flipping(plan: Plan) -> bool:
     return len(plan.choices) > 1 or plan.run.money.utilization >= _WORTH_OWNING
 
 
-def _short(plan: Plan, said: list[str], unsaid: list[str]) -> list[Section | None]:
-    run, remedies = plan.run, best_remedies_section(plan, said)
+def _short(plan: Plan, unsaid: list[str]) -> list[Section | None]:
+    run, remedies = plan.run, best_remedies_section(plan)
     rest = ["Stages", *(["Cash by year"] if run.money.chosen else []), "Launch", "Assumptions"]
     compared = [offers_section(plan, _MOST_OFFERS), flips_section(plan, _MOST_FLIPS) if _worth_flipping(plan) else None]
     return [
@@ -65,17 +65,12 @@ def _short(plan: Plan, said: list[str], unsaid: list[str]) -> list[Section | Non
 
 
 def plan_document(
-    plan: Plan,
-    *,
-    full: bool = False,
-    sourced: bool = False,
-    report: str | Path | None = None,
-    written: Sequence[Path] = (),
+    plan: Plan, *, full: bool, sourced: bool, report: str | Path | None, written: Sequence[Path]
 ) -> Document:
     short, cautions = not (full or sourced), alerts(plan)
     said = cautions[:_MOST_ALERTS] if short else cautions
     unsaid = [caution for caution in cautions[len(said) :] if caution not in plan.warnings]
-    sections = _short(plan, said, unsaid) if short else _full(plan, sourced)
+    sections = _short(plan, unsaid) if short else _full(plan, sourced)
     if (read := job_report(plan).read_section()).blocks:
         sections.insert(1, read)
     if written:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from ridgeline._base import show
 from ridgeline._plan.outcome import Choice, Plan
 from ridgeline._report.plan.money import paying
-from ridgeline._report.plan.words import lowered, run_time_text
+from ridgeline._report.plan.words import run_time_text
 from ridgeline._report.render.document import Block, Bullets, Paragraph, Section, Table
 from ridgeline._site.requirements import Check
 
@@ -29,8 +29,9 @@ def stages_section(plan: Plan) -> Section:
     """One machine that fits its job shows only the stages that cost it time."""
     run = plan.run
     if not run.job.pools:  # a service whose model does not fit: the verdict has said all that is known
-        return Section("Stages", [Bullets([f"Memory: {lowered(run.stages['memory'].note)}."])])
-    no_fit, rows, notes = not run.fits_memory, [], []
+        return Section("Stages", [Bullets([f"Memory: {show.clause(run.stages['memory'].note)}."])])
+    no_fit, notes, marked = not run.fits_memory, [], []
+    rows: list[tuple[str, ...]] = []
     for name, stage in run.stages.items():
         share = run.share(name)
         if run.facility.standalone and share < 0.005 and not stage.exceeded:
@@ -39,20 +40,22 @@ def stages_section(plan: Plan) -> Section:
         timed = ("-", "-") if no_fit or not stage.wall_s else (took, show.percent(share))
         label = f"{name} !" if stage.exceeded else f"{name} *" if name == run.bottleneck else name
         figures = (stage_figure(value, stage.unit) for value in (stage.demand, stage.capacity))
+        marked += [len(rows)] if name == run.bottleneck and not stage.exceeded else []
         rows.append((label, stage.measure, *figures, *timed))
         if stage.exceeded or name == run.bottleneck:
-            notes.append(f"{name.capitalize()}: {lowered(stage.note)}.")
-    blocks: list[Block] = [Table(("Stage", "Measure", "Demand", "Capacity", "Time", "Share"), rows)]
+            notes.append(f"{name.capitalize()}: {show.clause(stage.note)}.")
+    blocks: list[Block] = [Table(("Stage", "Measure", "Demand", "Capacity", "Time", "Share"), rows, marked)]
     if no_fit and run.job.memory_bytes:
         items = sorted(run.job.memory_bytes.items(), key=lambda item: -item[1])
         notes.append(f"It holds {show.listing(f'{name} {show.gib(size)}' for name, size in items if size)}.")
-    marked = "! is over a hard limit" if run.stages[run.bottleneck].exceeded else "* costs the most"
-    title = f"Stages{'' if run.ends else ' of the mean request'} ({marked})"
+    key = "! is over a hard limit" if run.stages[run.bottleneck].exceeded else "* costs the most"
+    title = f"Stages{'' if run.ends else ' of the mean request'} ({key})"
     return Section(title, [*blocks, Bullets(notes)] if notes else blocks)
 
 
-def _ranked(text: str, rank: int | None) -> str:
-    return "-" if text == show.UNKNOWN else f"{text} ({rank})" if rank else text
+def _ranked(value: float | None, shown: Callable[[float], str], rank: int | None = None) -> str:
+    text = show.known(value, shown)
+    return f"{text} ({rank})" if text and rank else text or "-"
 
 
 def _choice_row(choice: Choice, up_front: bool) -> tuple[str, ...]:
@@ -64,10 +67,10 @@ def _choice_row(choice: Choice, up_front: bool) -> tuple[str, ...]:
     return (
         name,
         f"{run.cluster.accelerators:,}",
-        "grows" if run.job.overloaded else _ranked(run_time_text(run.wall_s), choice.time_rank),
-        _ranked(show.money(cost_usd), None if up_front else choice.cost_rank),
-        _ranked(show.energy(run.energy_j), choice.energy_rank),
-        _ranked(show.power(facility.provisioned_meter_w), None),
+        "grows" if run.job.overloaded else _ranked(run.wall_s, run_time_text, choice.time_rank),
+        _ranked(cost_usd, show.money, None if up_front else choice.cost_rank),
+        _ranked(run.energy_j, show.energy, choice.energy_rank),
+        _ranked(facility.provisioned_meter_w, show.power),
         f"{facility.racks:,}" if facility.racks else "-",
     )
 
@@ -75,13 +78,12 @@ def _choice_row(choice: Choice, up_front: bool) -> tuple[str, ...]:
 def _choice_notes(choice: Choice, compared: bool) -> list[str]:
     run, key = choice.run, choice.name
     if not run.feasible:
-        reasons = [lowered(refusal.reason) for refusal in run.refusals]
+        reasons = [show.clause(refusal.reason) for refusal in run.refusals]
         return [f"{key} is ruled out: {'; '.join(reasons)}."] if compared or len(reasons) > 1 else []
-    notes = []
-    if (millions := choice.porting_millions) is not None:
-        volume = f"pays after {show.count(millions * 1e6)} {run.job.demand.unit}"
-        notes.append(f"Porting to {key} {'never pays at these prices' if math.isinf(millions) else volume}.")
-    return notes
+    if (millions := choice.porting_millions) is None:
+        return []
+    volume = f"pays after {show.count(millions * 1e6)} {run.job.demand.unit}"
+    return [f"Porting to {key} {'never pays at these prices' if math.isinf(millions) else volume}."]
 
 
 def _open_points(plan: Plan) -> list[str]:
@@ -119,17 +121,7 @@ def choices_section(plan: Plan) -> Section | None:
     up_front = plan.sized_by == "room" and plan.decision.action == "buy"
     cost = "the price up front" if up_front else f"{span}{_ways(plan)}"
     lead = f"Best first, with ranks in brackets. Cost is {cost}. Power is provisioned at the meter."
-    columns = (
-        "Accelerator",
-        "Count",
-        "Time" if plan.run.ends else "Mean answer",
-        "Cost",
-        "Energy",
-        "Power",
-        "Racks",
-    )
-    blocks: list[Block] = [
-        Paragraph(lead),
-        Table(columns, [_choice_row(choice, up_front) for choice in plan.choices]),
-    ]
+    time = "Time" if plan.run.ends else "Mean answer"
+    columns = ("Accelerator", "Count", time, "Cost", "Energy", "Power", "Racks")
+    blocks: list[Block] = [Paragraph(lead), Table(columns, [_choice_row(choice, up_front) for choice in plan.choices])]
     return Section("Choice of hardware", [*blocks, Bullets(notes)] if notes else blocks)

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib import import_module
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 from ridgeline._base import show
 from ridgeline._plan.outcome import Plan
@@ -15,6 +15,10 @@ from ridgeline._report.tables import read_section
 
 Fact = tuple[str, str]
 Evidence = tuple[str, str, str]  # what to measure, what the plan expects, and from what
+Term = Literal[
+    "tp, pp, cp, dp, ep", "MFU", "Goodput", "80% range", "p95, p99", "TTFT, TPOT", "KV cache", "PUE",
+    "Provisioned power", "MTBF", "NPV"
+]  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -27,7 +31,7 @@ class Tile:
 
 @dataclass(frozen=True)
 class JobReport(ABC):
-    """A new kind of job subclasses this in `jobs/`. The last four abstract methods need a job that can start."""
+    """A new kind of job subclasses this in `jobs/`. The last five abstract methods need a job that can start."""
 
     plan: Plan
 
@@ -57,6 +61,10 @@ class JobReport(ABC):
 
     @abstractmethod
     def evidence(self) -> Iterator[Evidence]: ...
+
+    @abstractmethod
+    def terms(self) -> set[Term]:
+        """Those of its own that the proposal should explain."""
 
     @property
     def subject(self) -> str:

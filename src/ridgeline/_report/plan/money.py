@@ -1,6 +1,7 @@
 """Sections on cost and the bill of materials, for the terminal and the proposal alike."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from ridgeline._base import show
 from ridgeline._report.prices import others_ask, whose_price
@@ -50,10 +51,8 @@ def up_front_extras(money: Money) -> str:
     return f" with {show.listing(extras)}" if extras else ""
 
 
-def _break_even(way: Way) -> str:
-    if way.break_even is None:
-        return "-"
-    return "never" if way.break_even >= 1 else show.percent(way.break_even)
+def _break_even(way: Way) -> str | None:
+    return "never" if (way.break_even or 0.0) >= 1 else show.known(way.break_even, show.percent)
 
 
 def price_spread(money: Money) -> str | None:
@@ -108,7 +107,7 @@ def _notes(money: Money, detailed: bool) -> list[str]:
     return notes
 
 
-def _columns(money: Money, is_run: bool) -> dict[str, Callable[[Way], str]]:
+def _columns(money: Money, is_run: bool) -> dict[str, Callable[[Way], str | None]]:
     """A commitment that no other work shares is shown as what it is: a sum for the whole horizon."""
     years = show.term(money.horizon_s)
 
@@ -116,15 +115,15 @@ def _columns(money: Money, is_run: bool) -> dict[str, Callable[[Way], str]]:
         committed = way.name in ("reserved", "owned") and not money.already_owned
         return show.term(max(way.term_s or 0.0, way.run_s or 0.0)) if committed else show.duration(way.run_s)
 
-    whole = {f"Over {years}": lambda way: show.money(way.horizon_usd)}
+    whole = {f"Over {years}": lambda way: show.known(way.horizon_usd, show.money)}
     if not is_run:
-        columns = whole | {f"1M {money.unit}": lambda way: show.money(way.usd_per_million)}
+        columns = whole | {f"1M {money.unit}": lambda way: show.known(way.usd_per_million, show.money)}
     elif money.only_this_run:
-        columns = {"Cost": lambda way: show.money(way.run_usd), "For": term}
+        columns = {"Cost": lambda way: show.known(way.run_usd, show.money), "For": term}
     else:
-        columns = {"This run": lambda way: show.money(way.run_usd)} | whole
+        columns = {"This run": lambda way: show.known(way.run_usd, show.money)} | whole
     return columns | {
-        "$/GPU-hour used": lambda way: show.money(way.usd_per_accelerator_hour),
+        "$/GPU-hour used": lambda way: show.known(way.usd_per_accelerator_hour, show.money),
         "Break-even": _break_even,
     }
 
@@ -142,10 +141,13 @@ def money_section(money: Money, *, detailed: bool = False) -> Section:
     if not priced:
         return Section("Cost", [Paragraph("No price is known for this hardware. Set cost.on_demand or cost.purchase.")])
     priced.sort(key=lambda way: _TABLE_ORDER.index(way.name))
-    cells = {name: [*map(cell, priced)] for name, cell in _columns(money, priced[0].run_usd is not None).items()}
-    cells = {name: column for name, column in cells.items() if set(column) - {"-", show.UNKNOWN}}
-    names = [f"{way.name} (chosen)" if way is money.chosen else way.name for way in priced]
-    blocks: list[Block] = [Table(["Way to pay", *cells], list(zip(names, *cells.values(), strict=True)))]
+    cells = _columns(money, priced[0].run_usd is not None)
+    rows = [
+        [f"{way.name} (chosen)" if way is money.chosen else way.name, *(cell(way) for cell in cells.values())]
+        for way in priced
+    ]
+    marked = [place for place, way in enumerate(priced) if way is money.chosen]
+    blocks: list[Block] = [replace(Table.sparse(["Way to pay", *cells], rows), marked=marked)]
     return Section("Cost", [*blocks, Bullets(notes)] if (notes := _notes(money, detailed)) else blocks)
 
 
@@ -167,12 +169,13 @@ def cash_table(money: Money) -> Table | None:
 
     parts = {"Purchase": "purchase_usd", "Room, power, upkeep, staff": "running_usd", "Resale": "resale_usd"}
     rows = [row(name, way.cash_flow, part) for name, part in parts.items() if way.name == "owned"]
+    marked = [len(rows)]
     rows.append(row(f"Total, {PAID[way.name]}", way.cash_flow, "total_usd", way.npv_usd))
     rows += [row(f"If {PAID[other.name]}", other.cash_flow, "total_usd", other.npv_usd) for other in others]
     heads = [f"Year {year + 1}" for year in range(years)]
     if any(len(each.cash_flow) > years for each in (way, *others)):
         heads[-1] = "Later"
-    return Table(("Cash", *heads, "In all", f"NPV at {100 * money.interest:g}%"), rows)
+    return Table(("Cash", *heads, "In all", f"NPV at {100 * money.interest:g}%"), rows, marked)
 
 
 def bill_section(money: Money) -> Section | None:
@@ -190,5 +193,5 @@ def bill_section(money: Money) -> Section | None:
     ]
     if owned := money.ownership:
         rows.append(("Total to pay up front", "", "", show.money(owned.capital_usd), ""))
-    table = Table(("Item", "Quantity", "Each", "Amount", "Price"), rows)
+    table = Table(("Item", "Quantity", "Each", "Amount", "Price"), rows, range(len(money.bill), len(rows)))
     return Section("Bill of materials", [table, Paragraph("Get a quote for every line.")])

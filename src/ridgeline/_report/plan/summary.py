@@ -8,7 +8,7 @@ from ridgeline._plan.outcome import YOUR_RUNS, Plan
 from ridgeline._report.plan.decision import ask, cost_sum
 from ridgeline._report.plan.job import job_report
 from ridgeline._report.plan.money import owning_terms, price_spread, seller, up_front_extras
-from ridgeline._report.plan.words import fleet_text, lowered, run_time_text
+from ridgeline._report.plan.words import fleet_text, run_time_text
 from ridgeline._report.render.document import Facts, Section
 
 
@@ -38,7 +38,7 @@ def verdict(plan: Plan) -> str:
     job = f"{report.verb} {plan.workload.model.name}"
     if not run.feasible:
         others = ", nor can the others listed" if len(plan.choices) > 1 else ""
-        return f"{fleet_text(run)} cannot {job} as asked{others}: {lowered(run.refusals[0].reason)}."
+        return f"{fleet_text(run)} cannot {job} as asked{others}: {show.clause(run.refusals[0].reason)}."
     questions = len(run.screening.questions)
     proviso = f", and {show.plural(questions, 'question is', 'questions are')} open" if questions else ""
     if taken := plan.decision.room_accelerators:

@@ -30,53 +30,34 @@ def liquid_text(survey: SiteSurvey) -> str | None:
     return f"{text}. It needs coolant piping, and the liquid-cooled version of each server."
 
 
+def _filled(fit: MethodFit) -> list[str]:
+    racks = [show.count(fit.full.racks), show.power(fit.full.rack_w)] if fit.full else ["-", "-"]
+    most = map(show.count, (fit.most_nodes, fit.most_accelerators))
+    return [*most, *racks, show.number(fit.facility.pue), fit.limited_by or "nothing stated"]
+
+
+def _housed(fit: MethodFit) -> list[str]:
+    if not (there := fit.facility).racks:
+        return ["-"] * 5
+    racks = map(show.count, (there.racks, there.nodes_per_rack))
+    return [*racks, show.power(there.rack_w), show.number(there.pue), show.power(there.meter_w)]
+
+
 def cooling_section(survey: SiteSurvey, chosen: Facility) -> Section:
     methods = survey.methods
-
-    def name(fit: MethodFit) -> str:
-        return f"{fit.method} *" if fit.method == chosen.method else fit.method
-
     if any(fit.most_nodes for fit in methods):
-        title, lead = (
-            "What the room takes",
-            "The most that the room takes under each method, with its network and storage",
-        )
-        columns: tuple[str, ...] = ("Cooling", "Nodes", "Accelerators", "Racks", "A rack", "PUE", "Limited by")
-        rows: list[tuple[str, ...]] = [
-            (
-                name(fit),
-                show.count(fit.most_nodes),
-                show.count(fit.most_accelerators),
-                show.count(fit.full.racks) if fit.full else "-",
-                show.power(fit.full.rack_w) if fit.full else "-",
-                show.number(fit.facility.pue),
-                fit.limited_by or "nothing stated",
-            )
-            for fit in methods
-        ]
+        title, cells, all_hold = "What the room takes", _filled, all(fit.full for fit in methods)
+        lead = "The most that the room takes under each method, with its network and storage"
+        columns = ["Nodes", "Accelerators", "Racks", "A rack", "PUE", "Limited by"]
     else:
-        title, lead = "Ways to cool it", "The same cluster under each method"
-        columns = ("Cooling", "Racks", "Nodes a rack", "A rack", "PUE", "At the meter")
-        rows = [
-            (
-                name(fit),
-                *(
-                    (
-                        show.count(there.racks),
-                        show.count(there.nodes_per_rack),
-                        show.power(there.rack_w),
-                        show.number(there.pue),
-                        show.power(there.meter_w),
-                    )
-                    if (there := fit.facility).racks
-                    else ("-",) * 5
-                ),
-            )
-            for fit in methods
-        ]
-    dashes = "; a dash is a method that cannot hold one node" if any("-" in row for row in rows) else ""
+        title, cells, all_hold = "Ways to cool it", _housed, all(fit.facility.racks for fit in methods)
+        lead = "The same cluster under each method"
+        columns = ["Racks", "Nodes a rack", "A rack", "PUE", "At the meter"]
+    rows = [[f"{fit.method} *" if fit.method == chosen.method else fit.method, *cells(fit)] for fit in methods]
+    table = Table(["Cooling", *columns], rows, [[fit.method for fit in methods].index(chosen.method)])
+    dashes = "" if all_hold else "; a dash is a method that cannot hold one node"
     saving = [Paragraph(text)] if (text := liquid_text(survey)) else []
-    return Section(title, [Paragraph(f"{lead} (* is this plan's{dashes})."), Table(columns, rows), *saving])
+    return Section(title, [Paragraph(f"{lead} (* is this plan's{dashes})."), table, *saving])
 
 
 def supply_text(supply: PowerOptions) -> str:
@@ -92,7 +73,7 @@ def _ready(wait_s: float, start: datetime.date | None) -> str:
     return show.term(wait_s)
 
 
-def supply_section(supply: PowerOptions, start: datetime.date | None = None) -> Section:
+def supply_section(supply: PowerOptions, start: datetime.date | None) -> Section:
     rows = [
         (
             source.name,

@@ -27,12 +27,6 @@ def fleet_text(run: Run) -> str:
     return f"{run.cluster.accelerators:,} x {key}" if run.job.pools else key
 
 
-def lowered(sentence: str) -> str:
-    """A sentence as a clause. A first word such as NVLink or H100 keeps its capital."""
-    is_name = sentence[1:2].isupper() or sentence[1:2].isdigit()
-    return (sentence if is_name else sentence[0].lower() + sentence[1:]).rstrip(".")
-
-
 def signed(change: float) -> str:
     return "0%" if abs(change) < 0.0005 else f"{'+' if change > 0 else '-'}{show.percent(abs(change))}"
 

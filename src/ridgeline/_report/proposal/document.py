@@ -70,10 +70,10 @@ def proposal_document(plan: Plan) -> Document:
         operations.operations_section(plan),
         operations.evidence_section(plan),
         job_report(plan).launch_section(),
+        tables.terms_section(plan),
+        tables.assumptions_section(plan),
     ]
-    body = [part for part in parts if part]
-    appendices = [tables.terms_section(body), tables.assumptions_section(plan)]
-    return Document(verdict(plan), body + appendices, plan.warnings, alerts(plan))
+    return Document(verdict(plan), [part for part in parts if part], plan.warnings, alerts(plan))
 
 
 def proposal_html(plan: Plan) -> str:

@@ -72,7 +72,12 @@ def _commitment(plan: Plan) -> str:
             fleet = f"{money.bought_accelerators:,} x {run.cluster.accelerator.key} ({money.accelerators:,} are needed)"
         nodes_usd = (money.listed_usd["owned"] or 0.0) * money.bought_accelerators
         rest_usd = (decided.commit_usd or 0.0) - nodes_usd
-        rest = f", and {show.money(rest_usd)} for network and storage" if rest_usd > 0.001 * nodes_usd else ""
+        others = (
+            "network, storage and the room"
+            if any(item.group == "facility" for item in money.bill)
+            else "network and storage"
+        )
+        rest = f", and {show.money(rest_usd)} for {others}" if rest_usd > 0.001 * nodes_usd else ""
         return f"{usd} up front: {show.money(nodes_usd)} for {fleet}{rest}."
     if decided.action == "reserve":
         return f"{usd}, to reserve {fleet} for {show.term(way.term_s or 0.0)}."

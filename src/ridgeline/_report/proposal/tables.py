@@ -1,50 +1,53 @@
 """The tables that the proposal gives in more detail than the terminal: stages, requirements, terms and assumptions."""
 
 import re
-from collections.abc import Sequence
 
 from ridgeline._base import show
 from ridgeline._plan.job import Run
 from ridgeline._plan.outcome import Plan
 from ridgeline._report.plan.evidence import stage_figure
+from ridgeline._report.plan.job import Term, job_report
+from ridgeline._report.plan.money import cash_table
 from ridgeline._report.plan.words import run_time_text
-from ridgeline._report.render.document import Block, Facts, Figure, Paragraph, Section, Table
+from ridgeline._report.render.document import Block, Facts, Paragraph, Section, Table
 from ridgeline._spec.assumption import Assumption, Citation
 from ridgeline._spec.hardware import Node
 
-_TERMS = {
-    "tp, pp, cp, dp, ep": (
-        r"\b[tpcde]p\d",
-        "How many ways the work is split: within layers, by layers, along the sequence, by data and by experts.",
-    ),
-    "MFU": ("MFU", "The share of the accelerators' peak arithmetic that does the model's work."),
-    "Goodput": ("goodput", "The share of the time that is not lost to checkpoints and failures."),
-    "80% range": ("80% range", "The real figure should fall inside it four times in five."),
-    "p95, p99": (r"\bp9\d", "The time within which 95% or 99% of requests are served."),
-    "TTFT, TPOT": ("TTFT", "The time to an answer's first token, and the time for each later one."),
-    "KV cache": ("KV cache", "Accelerator memory that holds the requests in progress."),
-    "PUE": ("PUE", "Power at the meter over the power of the equipment. The excess is mostly cooling."),
-    "Provisioned power": ("provision", "What the feed must be rated for. The bill follows the expected power."),
-    "MTBF": ("MTBF", "The mean time between failures, of the whole cluster."),
-    "NPV": (
-        "Break-even",
-        "Net present value: all payments, discounted to the first day of work at the cost of capital.",
-    ),
+_TERMS: dict[Term, str] = {
+    "tp, pp, cp, dp, ep": "How many ways the work is split: within layers, by layers, along the sequence, by data and "
+    "by experts.",
+    "MFU": "The share of the accelerators' peak arithmetic that does the model's work.",
+    "Goodput": "The share of the time that is not lost to checkpoints and failures.",
+    "80% range": "The real figure should fall inside it four times in five.",
+    "p95, p99": "The time within which 95% or 99% of requests are served.",
+    "TTFT, TPOT": "The time to an answer's first token, and the time for each later one.",
+    "KV cache": "Accelerator memory that holds the requests in progress.",
+    "PUE": "Power at the meter over the power of the equipment. The excess is mostly cooling.",
+    "Provisioned power": "What the feed must be rated for. The bill follows the expected power.",
+    "MTBF": "The mean time between failures, of the whole cluster.",
+    "NPV": "Net present value: all payments, discounted to the first day of work at the cost of capital.",
 }
 
 
-def terms_section(body: Sequence[Section]) -> Section:
+def terms_section(plan: Plan) -> Section:
     """Those that this proposal uses."""
-    text = repr([block for section in body for block in section.blocks if not isinstance(block, Figure)])
-    used = [(term, meaning) for term, (pattern, meaning) in _TERMS.items() if re.search(pattern, text)]
-    return Section("Terms", [Facts(used)] if used else [])
+    run, used = plan.run, job_report(plan).terms() if plan.run.job.pools else set()
+    shared: dict[Term, object] = {
+        "80% range": run.job.pools,
+        "MTBF": run.job.pools,
+        "PUE": run.facility.provisioned,
+        "Provisioned power": run.facility.provisioned,
+        "NPV": plan.decision.action != "none" and cash_table(run.money),
+    }
+    pairs = [(term, meaning) for term, meaning in _TERMS.items() if term in used or shared.get(term)]
+    return Section("Terms", [Facts(pairs)] if pairs else [])
 
 
 def stage_table_section(run: Run) -> Section:
     timed = run.fits_memory
     rows = [
         (
-            f"{name.capitalize()}: {stage.measure}".rstrip(": "),
+            name.capitalize() + (f": {stage.measure}" if stage.measure else ""),
             stage_figure(stage.demand, stage.unit),
             stage_figure(stage.capacity, stage.unit),
             run_time_text(stage.wall_s) if stage.wall_s and timed else "-",

@@ -242,5 +242,5 @@ def roofline(roofs: Mapping[str, float], memory_bytes_per_s: float, series: Sequ
         return {} if any(one is roof for roof in ceilings) else {"linestyle": "", "marker": "o"}
 
     x = Scale("FLOPs for each byte through memory", log=True)
-    y = Scale("FLOP/s", lambda value: show.flops(value).removesuffix("FLOP/s").strip(), log=True)
+    y = Scale("FLOP/s", show.prefixed, log=True)
     return _plot([*ceilings, *series], x, y, (), style)

@@ -31,6 +31,13 @@ class Table:
 
     columns: Sequence[str]
     rows: Sequence[Sequence[str]]
+    marked: Sequence[int] = ()  # the rows that a page stresses: a choice, or a total
+
+    @staticmethod
+    def sparse(columns: Sequence[str], rows: Sequence[Sequence[str | None]], blank: str = "-") -> "Table":
+        """None is a cell with nothing to say. A column of only those is left out."""
+        kept = [place for place in range(len(columns)) if any(row[place] is not None for row in rows)]
+        return Table([columns[place] for place in kept], [[row[place] or blank for place in kept] for row in rows])
 
     def is_numeric(self, column: int) -> bool:
         cells = [row[column] for row in self.rows if row[column] not in ("", "-", "unknown")]

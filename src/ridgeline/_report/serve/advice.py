@@ -29,7 +29,7 @@ _SENTENCES = {
 def advice_texts(advice: Sequence[Advice]) -> list[str]:
     return [
         _SENTENCES[each.action].format(
-            flags=own_flags(each.change) if "{flags}" in _SENTENCES[each.action] else "",
+            flags=own_flags(each.change),
             run="Run" if each is advice[0] else "Or run",
             replicas=f"{each.change.get('replicas', 0):,} replicas"
             + (f", {many:,} for prefill" if (many := each.change.get("prefill_replicas")) else "")

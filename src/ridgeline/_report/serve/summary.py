@@ -133,6 +133,16 @@ def _options_table(sizing: Sizing, options: Sequence[FleetOption]) -> Table:
     return Table([*columns, "$/hour", "$/M req", *([] if options[0].engine else ["Energy"]), "Result"], rows)
 
 
+def _reasons(sizing: Sizing) -> list[str]:
+    notes = [f"{key}: {refusal_text(each)}" for key, each in sizing.refusals.items()]
+    return notes + [
+        f"{option.accelerator}: no number of replicas meets {target_phrase(target)} of "
+        f"{show.duration(target.target_s)}. The best is {show.duration(target.reached_s)}."
+        for option in sizing.options
+        for target in option.out_of_reach
+    ]
+
+
 def options_section(sizing: Sizing, most: int | None = None) -> Section:
     """With `most`, that many fleets and half as many reasons."""
     options = sizing.options[:most]
@@ -141,13 +151,7 @@ def options_section(sizing: Sizing, most: int | None = None) -> Section:
         blocks.append(Paragraph(" ".join(apart)))
     if any(option.overloaded for option in options[1:]):
         blocks.append(Paragraph(OVERLOAD_NOTE))
-    notes = [f"{key}: {refusal_text(each)}" for key, each in sizing.refusals.items()]
-    notes += [
-        f"{option.accelerator}: no number of replicas meets {target_phrase(target)} of "
-        f"{show.duration(target.target_s)}. The best is {show.duration(target.reached_s)}."
-        for option in sizing.options
-        for target in option.out_of_reach
-    ]
+    notes = _reasons(sizing)
     first = "cheapest" if any(option.usd_per_hour is not None for option in sizing.options) else "smallest"
     title = f"Fleets, {first} first" if len(sizing.options) > 1 else "Fleet" if sizing.options else "Why"
     return Section(title, [*blocks, *([Bullets(notes[: most and most // 2])] if notes else [])])
@@ -197,10 +201,10 @@ def _facts(sizing: Sizing, option: FleetOption) -> Iterator[tuple[str, str]]:
         used = show.percent(option.kv_needed_tokens / option.kv_capacity_tokens)
         yield "KV cache", f"{show.count(option.kv_capacity_tokens)} tokens or {requests} a replica; {used} used at most"
     if option.prefix_hit_share:
-        saved, most = show.percent(option.prefix_hit_share), show.percent(option.best_hit_share or 0)
+        saved, best = option.prefix_hit_share, option.best_hit_share or 0.0
         host = f", {show.percent(option.host_hit_share)} from the host" if option.host_hit_share else ""
-        lost = f"; {most} repeat" if sizing.load.hits_depend_on_routing and most != saved else ""
-        yield "Prefix cache", f"saves {saved} of prompt tokens{host}{lost}"
+        lost = f"; {show.percent(best)} repeat" if sizing.load.hits_depend_on_routing and best - saved >= 0.01 else ""
+        yield "Prefix cache", f"saves {show.percent(saved)} of prompt tokens{host}{lost}"
     if option.accelerator_power_w:
         energy_j, unit = (option.energy_per_token_j, "token") if writes else (option.energy_per_request_j, "sample")
         yield "Energy", f"{show.energy(energy_j)} a {unit}, at {show.power(option.accelerator_power_w)} an accelerator"
@@ -233,14 +237,13 @@ def fleet_section(sizing: Sizing, option: FleetOption) -> Section:
         [
             name,
             *map(show.duration, (times.p50, times.p95, times.p99, times.mean)),
-            " to ".join(map(show.duration, span or ())),
+            " to ".join(map(show.duration, span)) if span else None,
         ]
         for name, times, span in named
         if times
     ]
     columns = ["So far" if option.overloaded else "Time", "p50", "p95", "p99", "Mean", "Its 80% range"]
-    width = len(columns) - (not any(row[-1] for row in rows))
-    blocks: list[Block] = [Table(columns[:width], [row[:width] for row in rows])]
+    blocks: list[Block] = [Table.sparse(columns, rows, blank="")]
     blocks += [Paragraph(OVERLOAD_NOTE)] if option.overloaded else []
     blocks += [_tenants_table(sizing, option)] if option.tenants else []
     return Section(
@@ -256,14 +259,16 @@ def _cost_section(answer: ServingAnswer) -> Section:
     return Section("Cost", [Bullets(lines)] if lines else [], "if-room")
 
 
-def _about_first(answer: ServingAnswer, best: FleetOption, assumptions: Sequence[str]) -> Iterator[Section]:
+def _about_first(
+    answer: ServingAnswer, best: FleetOption, assumptions: Sequence[str], launched: bool
+) -> Iterator[Section]:
     """In the order in which a short answer has room for them."""
     sizing = answer.sizing
     yield _cost_section(answer)
     advice = advice_texts([each for each in answer.advice if each is not cheaper_routing(answer)])
     yield Section("What to do", [Bullets(advice)] if advice else [], "if-room")
     if best.launch and best.meets_targets:
-        yield Section("Launch command", [Code(best.launch)], "if-room")
+        yield Section("Launch command", [Code(best.launch)], "in-full" if launched else "if-room")
     yield fleet_section(sizing, best)
     extras = what_if_sections(sizing, best, answer.scenarios)
     extras += [day_section(best, answer.day, answer.day_mean_replicas)] if answer.day else []
@@ -271,7 +276,10 @@ def _about_first(answer: ServingAnswer, best: FleetOption, assumptions: Sequence
     yield from (replace(section, shown="in-full") for section in extras)
 
 
-def serve_document(answer: ServingAnswer, alerts: Sequence[str], assumptions: Sequence[str], *, full: bool) -> Document:
+def serve_document(
+    answer: ServingAnswer, alerts: Sequence[str], assumptions: Sequence[str], *, full: bool, launched: bool = False
+) -> Document:
+    """With `launched`, the user has a launch command already, or was written one."""
     sizing = answer.sizing
     headline = verdict(sizing, answer.price) + "".join(
         _range_sentence(best, answer.size_range) for best in sizing.options[:1]
@@ -282,9 +290,9 @@ def serve_document(answer: ServingAnswer, alerts: Sequence[str], assumptions: Se
     sections.append(options_section(sizing, None if full else _MOST_FLEETS))
     sections += [_models_section(answer.sizings)] if len(answer.sizings) > 1 else []
     for best in sizing.options[:1]:
-        sections += _about_first(answer, best, assumptions)
-    if (whole := options_section(sizing)) not in sections:
-        sections.append(replace(whole, title="All the hardware", shown="in-full"))
+        sections += _about_first(answer, best, assumptions, launched)
+    if not full and (len(sizing.options) > _MOST_FLEETS or len(_reasons(sizing)) > _MOST_FLEETS // 2):
+        sections.append(replace(options_section(sizing), title="All the hardware", shown="in-full"))
     return Document(headline, sections, alerts=alerts, short=not full)
 
 

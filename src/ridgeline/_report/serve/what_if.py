@@ -27,14 +27,14 @@ def _changes(sizing: Sizing, option: FleetOption, scenarios: Sequence[Scenario])
         "slower": f"{show.percent(noises['slower'].slowdown - 1)} slower",
         "noisy-neighbour": "Noisy neighbour",
     }
-    rows = []
+    rows: list[list[str | None]] = []
     for scenario in (each for each in scenarios if each.name in labels):
-        cure = "more speed" if scenario.needs_more_speed else ""
+        cure = "more speed" if scenario.needs_more_speed else None
         if scenario.replicas_needed:
             cure = show.plural(scenario.replicas_needed, "replica")
         for place, tenant in enumerate(scenario.tenants or [None]):
             cells = [*([tenant.name] if tenant else []), *tail_cells(scenario, tenant), state(scenario, tenant)]
-            rows.append(["", *cells, ""] if place else [labels[scenario.name], *cells, cure])
+            rows.append(["", *cells, None] if place else [labels[scenario.name], *cells, cure])
     columns = ["", *(["Tenant"] if option.tenants else []), *tail_columns(option, sizing.load), "Result", "Needs"]
     notes = [
         f"At twice the traffic, admission control refuses {show.percent(tenant.refused_share)} of {tenant.name}."
@@ -49,9 +49,7 @@ def _changes(sizing: Sizing, option: FleetOption, scenarios: Sequence[Scenario])
     if (noise := noises.get("noisy-neighbour")) and noise.bandwidth_loss:
         loss, time = show.percent(noise.bandwidth_loss), show.percent(noise.share)
         notes.append(f"The neighbour takes {loss} of memory and link bandwidth for {time} of the time.")
-    width = len(columns) - (not any(row[-1] for row in rows))
-    table = Table(columns[:width], [row[:width] for row in rows])
-    return Section("What-if scenarios", [table, Paragraph(" ".join(notes))])
+    return Section("What-if scenarios", [Table.sparse(columns, rows, blank=""), Paragraph(" ".join(notes))])
 
 
 def _flood(sizing: Sizing, option: FleetOption, flood: Flood, scenarios: Sequence[Scenario]) -> Section:

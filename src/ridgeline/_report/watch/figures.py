@@ -1,7 +1,6 @@
 """A recording's charts."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from statistics import mean
 
 from ridgeline._base import show
@@ -9,8 +8,8 @@ from ridgeline._diagnose.watched.job import WatchedJob
 from ridgeline._diagnose.watched.ranks import WatchedRank, category_shares
 from ridgeline._report.render import charts
 from ridgeline._report.render.canvas import Scale
-from ridgeline._report.render.document import Document, Figure
-from ridgeline._report.watch.summary import RANKS_TITLE, STEPS_TITLE, worth_showing
+from ridgeline._report.render.document import Figure
+from ridgeline._report.watch.summary import worth_showing
 
 _LINES, _LANES, _BARS, _POINTS, _SLICES = 4, 16, 64, 400, 120
 
@@ -66,10 +65,10 @@ def _memory(ranks: Sequence[WatchedRank]) -> list[Figure]:
     return [Figure(charts.lines(series, Scale("Time", show.duration), Scale("Resident", show.size)), "Host memory")]
 
 
-def _figures(job: WatchedJob) -> dict[str, list[Figure]]:
-    """By the title of their section."""
+def watched_figures(job: WatchedJob) -> tuple[list[Figure], list[Figure]]:
+    """Over time, and by rank."""
     if not job.shares:
-        return {}
+        return [], []
     lanes = [(one.label, _lane(one)) for one in worth_showing(job, _LANES)]
     over_time = Figure(charts.timeline(lanes), "The judged time, each stretch divided by category")
     by_rank = []
@@ -81,10 +80,4 @@ def _figures(job: WatchedJob) -> dict[str, list[Figure]]:
         caption = "The mean step" + (". A straggler has the least communication" if job.stragglers else "")
         by_rank = [Figure(charts.stacked_bars(rows, Scale(shown=show.duration)), caption)]
     few = worth_showing(job, _LINES)
-    return {STEPS_TITLE: [*_step_times(few), *_memory(few), over_time], RANKS_TITLE: by_rank}
-
-
-def with_figures(document: Document, job: WatchedJob) -> Document:
-    figures = _figures(job)
-    sections = [replace(one, blocks=[*one.blocks, *figures.get(one.title, [])]) for one in document.sections]
-    return replace(document, sections=sections)
+    return [*_step_times(few), *_memory(few), over_time], by_rank

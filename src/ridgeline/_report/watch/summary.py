@@ -1,5 +1,7 @@
 """A recording's part of a diagnosis."""
 
+from collections.abc import Sequence
+
 from ridgeline._base import show
 from ridgeline._diagnose.finding import Finding
 from ridgeline._diagnose.watched.job import WatchedJob
@@ -9,7 +11,6 @@ from ridgeline._diagnose.watched.stops import stop_sentence
 from ridgeline._diagnose.watched.verdict import WatchVerdict
 from ridgeline._report.render.document import Bars, Block, Bullets, Paragraph, Section, Table
 
-STEPS_TITLE, RANKS_TITLE = "Over the whole recording", "Rank by rank"
 _ROWS, _SPOTS, _STOPS = 16, 6, 3
 _MARKERS = {
     "optimizer": "by the optimizer",
@@ -56,16 +57,15 @@ def _overview(job: WatchedJob) -> str:
     return text
 
 
-def _short(text: str, width: int) -> str:
-    return text if len(text) <= width else f"...{text[3 - width :]}"
-
-
 def _time_blocks(job: WatchedJob) -> list[Block]:
     if not job.shares:
         return []
     shares = sorted(job.shares.items(), key=lambda entry: -entry[1])
     bars = Bars([(name, share, show.percent(share)) for name, share in shares if share >= 0.0005])
-    rows = [[_short(str(spot.where), 50), spot.category, show.percent(spot.share)] for spot in job.code[:_SPOTS]]
+    rows = [
+        [show.cut(str(spot.where), 50, keep_end=True), spot.category, show.percent(spot.share)]
+        for spot in job.code[:_SPOTS]
+    ]
     blocks: list[Block] = [Paragraph(_overview(job)), bars]
     blocks += [Table(["Function and line", "Counts as", "Share"], rows)] if rows else []
     if worked := [stop_sentence(stop) for stop in job.stops if not stop.hang]:
@@ -109,9 +109,14 @@ def _node_line(node: WatchedNode) -> str:
     return f"Node {node.host}: {', '.join(said) or 'no figures'}."
 
 
-def watched_sections(watched: WatchVerdict | None) -> list[Section]:
+def watched_sections(
+    watched: WatchVerdict | None, over_time: Sequence[Block] = (), by_rank: Sequence[Block] = ()
+) -> list[Section]:
     if watched is None:
         return []
     job = watched.job
     nodes: list[Block] = [Bullets([_node_line(node) for node in job.nodes[:_SPOTS]])] if job.nodes else []
-    return [Section(STEPS_TITLE, _time_blocks(job)), Section(RANKS_TITLE, [*_ranks_table(job), *nodes])]
+    return [
+        Section("Over the whole recording", [*_time_blocks(job), *over_time]),
+        Section("Rank by rank", [*_ranks_table(job), *nodes, *by_rank]),
+    ]

@@ -51,15 +51,15 @@ def _queue_remedy(remedy: QueueRemedy) -> OfferedChange:
 class ClusterViewer(Viewer[ClusterResult]):
     def view(self) -> AnswerView:
         result, question = self.result, self.question
+        asked = next((each for each in result.remedies if each.asked and each.mean_wait_s is not None), None)
         figures = [
             ("Jobs", result.jobs, show.count, "made up, as an example" if result.synthetic else ""),
-            ("Accelerator hours", result.accelerator_hours, show.count, ""),
+            ("Accelerator hours", None if asked else result.accelerator_hours, show.count, ""),
             ("Mean wait", result.wait_s.mean, show.duration, f"p90 {show.duration(result.wait_s.p90)}"),
             ("Utilization", result.utilization, show.percent, ""),
         ]
         tiles = [KeyFigure(label, shown(value), note) for label, value, shown, note in figures if value is not None]
-        if asked := next((each for each in result.remedies if each.asked and each.mean_wait_s is not None), None):
-            tiles = [tile for tile in tiles if tile.label != "Accelerator hours"]
+        if asked:
             tiles.append(KeyFigure("Mean wait after", show.duration(asked.mean_wait_s), words.what_if(asked.what_if)))
         points = [
             PlotPoint(

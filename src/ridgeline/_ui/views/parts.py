@@ -152,7 +152,9 @@ def _tick_text(value: float, shown: Shown, unit: float) -> str:
         return "0"
     if unit == DAY_S:
         return show.plural(value / unit, "day")
-    return f"{value / unit:g} {_TIME_UNITS[unit]}" if unit in _TIME_UNITS else shown(value).removesuffix(".00")
+    if shown is show.money and value.is_integer():
+        return f"${show.count(value)}"
+    return f"{value / unit:g} {_TIME_UNITS[unit]}" if unit in _TIME_UNITS else shown(value)
 
 
 def axis(

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import cast
 
 from ridgeline._api.assumed import AssumedValue
 from ridgeline._base import show
@@ -42,7 +43,7 @@ def _premises(entry: Assumption) -> Iterator[Premise]:
     if fabric := [name for name in entry.figures if name in _FABRIC_KEYS]:
         for name in fabric:  # a sentence may state several, and each has its own field
             figure = entry.figures[name]
-            value = show.line_rate(float(str(figure))) if name.endswith("_per_s") else field_text(figure)
+            value = show.line_rate(cast(float, figure)) if name.endswith("_per_s") else field_text(figure)
             key = _FABRIC_KEYS[name]
             yield Premise(label(key), value, entry.what, f"cluster.{key}", "network")
     elif entry.source == PRICE_LIST:

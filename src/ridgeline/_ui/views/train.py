@@ -84,10 +84,8 @@ def _point(answer: TrainingAnswer, estimate: Estimate, label: str, settings: Fie
     cost = answer.cost(estimate)
     time_s, usd = (estimate.run_s, cost.total_usd) if estimate.run_s else (estimate.step_s, cost.usd_per_hour)
     if estimate.fits and usd:
-        text, chosen = (
-            f"{words.hardware_text(estimate)}: {show.duration(time_s)}, {show.money(usd)}",
-            estimate is answer.best,
-        )
+        text = f"{words.hardware_text(estimate)}: {show.duration(time_s)}, {show.money(usd)}"
+        chosen = estimate is answer.best
         yield PlotPoint(time_s, usd, text, label, "chosen" if chosen else "", None if chosen else settings)
 
 

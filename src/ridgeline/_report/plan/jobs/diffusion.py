@@ -8,7 +8,7 @@ from ridgeline._diffusion.fleet import DiffusionFleet
 from ridgeline._plan.jobs.diffusion import Diffusion
 from ridgeline._report import diffusion as words
 from ridgeline._report.plan.boxes import Box, accelerators_box, host_box, links_box, room_box
-from ridgeline._report.plan.job import Evidence, Fact, JobReport, Tile
+from ridgeline._report.plan.job import Evidence, Fact, JobReport, Term, Tile
 from ridgeline._report.render.document import Section
 
 
@@ -37,6 +37,9 @@ class DiffusionReport(JobReport):
     def outcome(self) -> str:
         took = f" in {show.duration(self.fleet.offline_s)}" if self.fleet.offline_s else ""
         return f"{self.plan.workload.model.name} makes {self.load}{took}"
+
+    def terms(self) -> set[Term]:
+        return {"p95, p99"} if self.service.sizer.job.rate else set()
 
     def facts(self) -> list[Fact]:
         sizer = self.service.sizer
@@ -69,10 +72,8 @@ class DiffusionReport(JobReport):
 
     def boxes(self) -> list[Box]:
         run, fleet, sampling = self.plan.run, self.fleet, self.service.sizer.sampling
-        store, weights = (
-            run.workload.tables.proposal.data_source,
-            show.size(fleet.pipeline.batches[0].all_weights_bytes),
-        )
+        store = run.workload.tables.proposal.data_source
+        weights = show.size(fleet.pipeline.batches[0].all_weights_bytes)
         return [
             Box("Requests", self.load, words.work_text(sampling)),
             Box("Queue", show.plural(fleet.replicas, "replica"), "whichever is free takes the next", ("loader",)),

@@ -7,7 +7,7 @@ from typing import cast
 from ridgeline._base import show
 from ridgeline._plan.jobs.rl import HARMS, Arrangement, Reinforcement, arrangement
 from ridgeline._report.config_keys import some_of, unpriced_text
-from ridgeline._report.plan.job import Evidence, Fact
+from ridgeline._report.plan.job import Evidence, Fact, Term
 from ridgeline._report.plan.stepped import SteppedReport, finish_text
 from ridgeline._report.render import charts
 from ridgeline._report.render.canvas import ACCENT, FAINT, Scale
@@ -25,6 +25,7 @@ _PHASES: dict[Phase, str] = {
     "critic": "the critic",
     "weights": "moving weights",
 }
+_BARS: dict[Phase, str] = {**_PHASES, "reference": "reference pass", "critic": "critic"}
 
 
 def _pools(chosen: Arrangement) -> str:
@@ -71,6 +72,9 @@ class RlReport(SteppedReport):
         run = self.plan.run
         on_accelerators = run.fits_memory and run.share("memory", "compute", "network", "host") > 0.5
         return _PHASES[self.chosen.limiting_phase] if on_accelerators else super().limit()
+
+    def terms(self) -> set[Term]:
+        return {"tp, pp, cp, dp, ep", "Goodput", "KV cache"}
 
     def facts(self) -> list[Fact]:
         chosen, run, rl = self.chosen, self.plan.run, self.rl.search.best.learner.rl
@@ -144,7 +148,7 @@ class RlReport(SteppedReport):
             return []
         chosen = self.chosen
         bars = [
-            charts.Bar(_PHASES[name].removeprefix("the "), s, colour=ACCENT if name == chosen.limiting_phase else FAINT)
+            charts.Bar(_BARS[name], s, colour=ACCENT if name == chosen.limiting_phase else FAINT)
             for name, s in chosen.phases_s.items()
             if s
         ]

@@ -6,8 +6,7 @@ from typing import ClassVar, cast
 from ridgeline._base import show
 from ridgeline._plan.jobs.serving import Serving
 from ridgeline._report.plan.boxes import Box, accelerators_box, host_box, links_box, room_box
-from ridgeline._report.plan.job import Evidence, Fact, JobReport, Tile
-from ridgeline._report.plan.words import lowered
+from ridgeline._report.plan.job import Evidence, Fact, JobReport, Term, Tile
 from ridgeline._report.render import charts
 from ridgeline._report.render.canvas import ACCENT, ALERT, FAINT, MUTED, Scale
 from ridgeline._report.render.charts import Bar, Mark
@@ -115,6 +114,10 @@ class ServingReport(JobReport):
         rate = f"at {show.plural(option.requests_per_s, 'request')} a second"
         return Tile(label, show.duration(waited.at_percentile if waited else None), rate, not option.meets_targets)
 
+    def terms(self) -> set[Term]:
+        terms: set[Term] = {"tp, pp, cp, dp, ep", "p95, p99"}
+        return terms | {"TTFT, TPOT", "KV cache"} if self.serving.sizing.options[0].engine else terms
+
     def facts(self) -> list[Fact]:
         sizing = self.serving.sizing
         if not sizing.options:
@@ -141,8 +144,8 @@ class ServingReport(JobReport):
 
     def money_facts(self) -> list[Fact]:
         costs, api = self.serving.token_prices(self.plan.run.money)
-        facts = [("Tokens", lowered(token_costs_sentence(costs)))] if costs else []
-        return facts + ([("API", lowered(api_sentence(api)))] if api and not api.api_is_cheaper else [])
+        facts = [("Tokens", show.clause(token_costs_sentence(costs)))] if costs else []
+        return facts + ([("API", show.clause(api_sentence(api)))] if api and not api.api_is_cheaper else [])
 
     def alerts(self) -> Iterator[str]:
         sizing, (_, api) = self.serving.sizing, self.serving.token_prices(self.plan.run.money)
@@ -160,7 +163,7 @@ class ServingReport(JobReport):
         if trip_s := sizing.load.round_trip_s:
             facts.append(("Round trip", f"{show.duration(trip_s)} to the users, counted in the times"))
         if not run.facility.standalone:
-            facts.append(("Failures", lowered(run.stages["checkpoint"].note)))
+            facts.append(("Failures", show.clause(run.stages["checkpoint"].note)))
         return facts
 
     def boxes(self) -> list[Box]:

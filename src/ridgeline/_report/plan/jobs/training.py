@@ -5,7 +5,7 @@ from typing import cast
 from ridgeline._base import show
 from ridgeline._plan.jobs.training import Training
 from ridgeline._report import train
-from ridgeline._report.plan.job import Fact
+from ridgeline._report.plan.job import Fact, Term
 from ridgeline._report.plan.stepped import SteppedReport, finish_text
 from ridgeline._report.render.document import Section
 
@@ -18,6 +18,10 @@ class TrainingReport(SteppedReport):
     def launch_section(self) -> Section | None:
         best = self.training.search.best
         return train.launch_section(best) if best.fits else None
+
+    def terms(self) -> set[Term]:
+        terms: set[Term] = {"MFU", "Goodput"}
+        return terms | {"tp, pp, cp, dp, ep"} if self.plan.run.cluster.accelerators > 1 else terms
 
     def facts(self) -> list[Fact]:
         plan, training, best = self.plan, self.training, self.training.search.best

@@ -1,22 +1,18 @@
-"""The diagnosis as a page: the same document, with a timeline and a rank-by-rank view."""
+"""The charts of a diagnosis: a timeline, and a rank-by-rank view."""
 
-from dataclasses import replace
 from itertools import groupby
-from pathlib import Path
 
 import numpy as np
 
 from ridgeline._base import show
-from ridgeline._base.outputs import DIAGNOSIS
 from ridgeline._diagnose.job import TracedJob
 from ridgeline._diagnose.profile import Profile
 from ridgeline._diagnose.steps import TracedStep
 from ridgeline._diagnose.verdict import Diagnosis
-from ridgeline._report.diagnose.traces import DEVICES_TITLE, TIME_TITLE, worth_showing
+from ridgeline._report.diagnose.traces import worth_showing
 from ridgeline._report.render import charts
 from ridgeline._report.render.canvas import Scale
-from ridgeline._report.render.document import Document, Figure
-from ridgeline._report.render.page import write_page
+from ridgeline._report.render.document import Figure
 
 _LANES = 16
 _BARS = 64
@@ -79,10 +75,8 @@ def _ranks(run: Diagnosis, job: TracedJob) -> Figure:
     return Figure(svg, "Each device's span" + (". A straggler has the least communication" if run.stragglers else ""))
 
 
-def write_diagnosis(path: Path, document: Document, run: Diagnosis) -> None:
-    figures: dict[str, list[Figure]] = {}
-    if run.job and run.judged:
-        figures[TIME_TITLE] = [_timeline(run, run.job), *_steps(run.judged)]
-        figures[DEVICES_TITLE] = [_ranks(run, run.job)] if len(run.job.profiles) > 1 else []
-    sections = [replace(one, blocks=[*one.blocks, *figures.get(one.title, [])]) for one in document.sections]
-    write_page(path, "Diagnosis", replace(document, sections=sections), DIAGNOSIS)
+def trace_figures(run: Diagnosis) -> tuple[list[Figure], list[Figure]]:
+    """Over time, and by device."""
+    if not (run.job and run.judged):
+        return [], []
+    return [_timeline(run, run.job), *_steps(run.judged)], [_ranks(run, run.job)] if len(run.job.profiles) > 1 else []
