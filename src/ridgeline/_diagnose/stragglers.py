@@ -64,18 +64,12 @@ def _stragglers_among(group: list[Profile]) -> list[Straggler]:
     least_s = max(_LEAST_SHARE_OF_SPAN * span_s, _LEAST_SHARE_OF_COMMUNICATION * peers_s, _NEAR_THE_WORST * worst_s)
     aligned = len({len(profile.collective_calls_s) for profile in ordered}) == 1
     last = np.array([profile.collective_calls_s for profile in ordered]).argmin(axis=0) if aligned else None
-    return [
-        Straggler(
-            profile,
-            _communication_s(profile),
-            peers_s,
-            span_s,
-            exposed_share,
-            None if last is None else (int((last == index).sum()), len(last)),
-        )
-        for index, profile in enumerate(ordered)
-        if peers_s - _communication_s(profile) >= least_s
-    ]
+    found = []
+    for index, profile in enumerate(ordered):
+        if peers_s - (own_s := _communication_s(profile)) >= least_s:
+            last_into = None if last is None else (int((last == index).sum()), len(last))
+            found.append(Straggler(profile, own_s, peers_s, span_s, exposed_share, last_into))
+    return found
 
 
 def find_stragglers(profiles: list[Profile]) -> list[Straggler]:

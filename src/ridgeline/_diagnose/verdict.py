@@ -3,10 +3,10 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, cast
+from typing import Literal, cast, get_args
 
 from ridgeline._base import show
-from ridgeline._diagnose.finding import Finding
+from ridgeline._diagnose.finding import Finding, Severity
 from ridgeline._diagnose.gather import FileSummary
 from ridgeline._diagnose.job import TracedJob, job_of, speedup_bound
 from ridgeline._diagnose.late_start import past_late_starts
@@ -140,7 +140,7 @@ def _urgency(finding: Finding) -> tuple[int, int, float]:
     place = _CAUSES_FIRST.index(finding.code) if stops else len(_CAUSES_FIRST)
     spoils_the_rest = (finding.code, finding.severity) == ("lost-kernels", "warning")
     gain = math.inf if spoils_the_rest else finding.max_speedup or 1.0
-    return ("critical", "warning", "note").index(finding.severity), place, -gain
+    return get_args(Severity).index(finding.severity), place, -gain
 
 
 def diagnose(summaries: Sequence[FileSummary], targets: LatencyTargets | None = None) -> Diagnosis:

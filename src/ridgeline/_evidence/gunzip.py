@@ -22,6 +22,15 @@ class ExpandedFile:
         self._file.seek(0)
         return self._expanded() if gzipped else iter(lambda: self._file.read(self._piece_bytes), b"")
 
+    def up_to(self, limit_bytes: int) -> bytes:
+        """All of it, or as far as the piece that passes the limit."""
+        content = bytearray()
+        for piece in self:
+            content += piece
+            if len(content) > limit_bytes:
+                break
+        return bytes(content)
+
     def _expanded(self) -> Iterator[bytes]:
         inflater, pending, output = isal_zlib.decompressobj(_WINDOW), b"", bytearray()
         while pending := pending or self._file.read(_COMPRESSED_BYTES):

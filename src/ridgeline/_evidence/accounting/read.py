@@ -142,24 +142,18 @@ def _column_blocks(rows: Iterable[Row], places: Mapping[str, int]) -> Iterator[t
 
 
 def file_text(path: Path, source: str) -> str:
-    content = bytearray()
     try:
         if path.exists() and not path.is_file():
             raise InputError(f"{source}: not a regular file. Save the output to a file first.")
         with path.open("rb") as file:
-            for piece in (pieces := ExpandedFile(file, MIB)):
-                content += piece
-                if len(content) > limits.ACCOUNTING_FILE_BYTES:
-                    limit = show.binary_size(limits.ACCOUNTING_FILE_BYTES)
-                    raise InputError(
-                        f"{source}: larger than {limit}, the limit. Add -X to sacct, or split it by month."
-                    )
+            content = (pieces := ExpandedFile(file, MIB)).up_to(limits.ACCOUNTING_FILE_BYTES)
     except OSError as error:
         raise InputError(f"{source}: cannot be read: {error.strerror or error}.") from None
+    if len(content) > limits.ACCOUNTING_FILE_BYTES:
+        limit = show.binary_size(limits.ACCOUNTING_FILE_BYTES)
+        raise InputError(f"{source}: larger than {limit}, the limit. Add -X to sacct, or split it by month.")
     if pieces.damage:
         raise InputError(f"{source}: {pieces.damage}. Copy it again.")
-    whole = bytes(content)
-    del content
-    text = decode(whole)
+    text = decode(content)
     # As pasted from a page or a Mac, one name would be two, and fixed columns would not be found.
     return text if text.isascii() else unicodedata.normalize("NFC", text).replace("\u00a0", " ")

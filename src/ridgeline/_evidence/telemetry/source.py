@@ -104,12 +104,7 @@ def without_colours(text: str) -> str:
 def load(path: Path, name: str, limit_bytes: int) -> Source | None:
     """The start of a file, plain or gzipped, without colours. None if it is not text."""
     with path.open("rb") as file:
-        pieces, read = ExpandedFile(file, MIB), bytearray()
-        for piece in pieces:
-            read += piece
-            if len(read) > limit_bytes:
-                break
-    content = bytes(read)
+        content = (pieces := ExpandedFile(file, MIB)).up_to(limit_bytes)
     if b"\0" in content[:4] and len(content) % 2:  # UTF-16 that is cut off inside a character
         content = content[:-1]
     if b"\0" in content[:4096] and decode(content[:4096]).count("\0") > 16:

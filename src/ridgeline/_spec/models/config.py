@@ -64,14 +64,14 @@ class Config:
     asked: set[str] = field(default_factory=set)  # every key that a reader has looked for
     notes: list[str] = field(default_factory=list)
 
-    def _find(self, key: str) -> tuple[str, Any]:
+    def _find(self, key: str) -> tuple[str, object]:
         """The key as this file spells it, and its value. A null overrides the family's default."""
         own = self.family.keys.get(key)
         spellings = spellings_of(key) if own is None else own.split()
         self.asked.update(spellings, (spelling.partition(".")[0] for spelling in spellings))
         found = []
         for spelling in spellings:
-            value: Any = self.values
+            value: object = self.values
             for part in spelling.split("."):
                 value = value.get(part, _ABSENT) if isinstance(value, Mapping) else _ABSENT
             if value is not _ABSENT:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypedDict, TypeVar
 
 from ridgeline._base import units
 from ridgeline._base.errors import InputError, Problem, suggest
@@ -32,7 +32,18 @@ FLAG_OF = {
 }
 
 
-def dialects() -> dict[str, JsonObject]:
+class Dialect(TypedDict, total=False):
+    """`_data/config_keys.toml` explains the keys."""
+
+    name: str
+    release: str
+    signs: list[str]
+    like: str
+    harmless: str
+    usual: dict[str, object]
+
+
+def dialects() -> dict[str, Dialect]:
     return bundled_toml("config_keys")
 
 

@@ -269,7 +269,7 @@ def _notes(job: LaunchedJob) -> list[str]:
         "loss": recipe.loss in ("plain", "chunked"),
         "optimizer": recipe.optimizer in ("adamw", "adamw-fp32", "adamw-bf16"),
         "cuda_graphs": recipe.cuda_graphs == _graphed(job),
-        "schedule": job.pp == 1 or recipe.schedule == "1f1b" or "ZeroBubble" in _schedule(job),
+        "schedule": job.pp == 1 or recipe.schedule == "1f1b" or _schedule(job) == "InterleavedZeroBubble",
         **dict.fromkeys(("master_weights", "fused_kernels", "context_exchange"), True),
     }
     return [*applying(gaps), *job.unexpressed("The torchtitan recipe", expressed)]
