@@ -6,7 +6,7 @@ import pytest
 from ridgeline._base.errors import InputError
 from ridgeline._base.units import GIB
 from ridgeline._spec.catalog import accelerators, find_node
-from ridgeline._spec.machine_file import write_machine_file
+from ridgeline._spec.machine_file import machine_file_text
 
 SAVED = Path(__file__).with_name("machine-format-1.toml")
 
@@ -28,7 +28,7 @@ def test_a_saved_file_of_format_1():
 
 def test_what_is_written_reads_back(tmp_path):
     node = find_node(SAVED)
-    write_machine_file(tmp_path / "again.toml", node)
+    (tmp_path / "again.toml").write_text(machine_file_text(node))
     again = find_node(tmp_path / "again.toml")
     assert again.measurements == node.measurements
     assert again.accelerator == replace(node.accelerator, host_link=None)
@@ -37,7 +37,7 @@ def test_what_is_written_reads_back(tmp_path):
 @pytest.mark.parametrize("key", accelerators())
 def test_every_catalog_part_survives_the_file(tmp_path, key):
     node = find_node(key)
-    write_machine_file(tmp_path / "part.toml", node, base=key)
+    (tmp_path / "part.toml").write_text(machine_file_text(node, base=key))
     again = find_node(tmp_path / "part.toml")
     assert again.accelerator.key == key and again.accelerator.flops_per_s == pytest.approx(node.accelerator.flops_per_s)
     assert again.accelerator.memory_bytes == pytest.approx(node.accelerator.memory_bytes)

@@ -14,7 +14,7 @@ from ridgeline._plan.basis import Basis
 from ridgeline._plan.jobs.training import Training
 from ridgeline._spec.catalog import find_node
 from ridgeline._spec.hardware import Measurements
-from ridgeline._spec.machine_file import write_machine_file
+from ridgeline._spec.machine_file import machine_file_text
 from ridgeline._spec.prices import choose_prices
 from ridgeline._spec.workload import read_workload
 
@@ -172,7 +172,7 @@ def test_several_accelerators_are_ranked_and_ruled_out_with_reasons(tmp_path):
 def test_storage_and_loader_rates_come_from_a_measured_machine(tmp_path):
     measured = Measurements(storage_read_bytes_per_s=1e9, storage_files_per_s=321.0, decodes_per_core_s=123.0)
     node = dataclasses.replace(find_node("h100"), measurements=measured)
-    write_machine_file(tmp_path / "machine.toml", node, "out", base="h100-sxm")
+    (tmp_path / "machine.toml").write_text(machine_file_text(node, base="h100-sxm"))
     settings = {"cluster.accelerator": "machine.toml", "data.decode_rate": None, "storage.file_rate": None}
     stages = planned(tmp_path, CLASSIFIER, settings).stages
     assert (stages["storage"].capacity, stages["loader"].capacity) == (321, 8 * 123)

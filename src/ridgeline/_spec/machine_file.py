@@ -8,7 +8,6 @@ from typing import Any
 from ridgeline._base.errors import InputError, Problem, suggest
 from ridgeline._base.files import read_versioned_toml
 from ridgeline._base.options import check
-from ridgeline._base.outputs import HARDWARE_FILE, write_output
 from ridgeline._base.schemas import Options
 from ridgeline._base.units import MIB
 from ridgeline._spec import catalog_entries, machine_schema
@@ -159,6 +158,7 @@ def _table(declaration: type[Options], holder: object) -> dict[str, object]:
 
 
 def machine_file_text(node: Node, base: str | None = None) -> str:
+    """`base` is the catalog key that stands behind the node, and gives it its prices."""
     import tomli_w
 
     accelerator, measured = node.accelerator, node.measurements
@@ -182,8 +182,3 @@ def machine_file_text(node: Node, base: str | None = None) -> str:
         "versions": dict(measured.versions),
     }
     return tomli_w.dumps({key: value for key, value in content.items() if value})
-
-
-def write_machine_file(path: Path, node: Node, option: str | None = None, base: str | None = None) -> None:
-    """`base` is the catalog key that stands behind the node, and gives it its prices."""
-    write_output(path, machine_file_text(node, base), HARDWARE_FILE, option)

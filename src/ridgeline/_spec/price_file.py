@@ -220,9 +220,9 @@ def _unknown_names(offers: Sequence[_Offer]) -> list[str]:
     return named + ([f"left out {len(unknown) - _NAMED} more unknown names."] if len(unknown) > _NAMED else [])
 
 
-def read_prices(path: Path, own_keys: Collection[str], option: str | None, chosen: ColumnChoices = ()) -> PriceFile:
+def read_prices(path: Path, own_keys: Collection[str], chosen: ColumnChoices = ()) -> PriceFile:
     """`own_keys` are the accelerators of the question, and may name hardware that the catalog lacks."""
-    table = read_table(path, COLUMNS, required=["accelerator"], option=option, chosen=chosen)
+    table = read_table(path, COLUMNS, required=["accelerator"], option="prices", chosen=chosen)
     if not any(column in table for column in (*EACH, *EACH.values())):
         raise table.missing("usd_per_hour")
     _check_labels(table)
@@ -262,5 +262,5 @@ def read_prices(path: Path, own_keys: Collection[str], option: str | None, chose
     said_of_rows = [*_unknown_names(offers), *notes.sentences()]
     if not prices and (notes.offers or not offers):
         cure = " ".join(map(show.opening, said_of_rows)) or "It has no row for an accelerator that Ridgeline knows."
-        raise InputError(f"{path}: holds no prices. {cure}", option)
+        raise InputError(f"{path}: holds no prices. {cure}", "prices")
     return PriceFile(prices, [*table.warnings, *(f"{path.name}: {note}" for note in said_of_rows)], table.reading)

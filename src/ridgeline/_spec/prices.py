@@ -151,10 +151,10 @@ def _named(name: str) -> Prices:
     return Prices(basis=name, way=way, listed=current)
 
 
-def _from_file(path: Path, keys: Sequence[str], option: str | None, chosen: ColumnChoices) -> Prices:
+def _from_file(path: Path, keys: Sequence[str], chosen: ColumnChoices) -> Prices:
     from ridgeline._spec.price_file import read_prices
 
-    file = read_prices(path, keys, option, chosen)
+    file = read_prices(path, keys, chosen)
     listed = {}
     for key, quotes in whole_quotes(file.rows).items():
         alone = sum(not quote.provider for quote in quotes) == len(quotes) == 1
@@ -254,10 +254,7 @@ def share_choices(
 
 
 def choose_prices(
-    accelerator_keys: Iterable[str],
-    basis_or_file: str | Path | None = None,
-    option: str | None = "prices",
-    chosen: ColumnChoices = (),
+    accelerator_keys: Iterable[str], basis_or_file: str | Path | None = None, chosen: ColumnChoices = ()
 ) -> Prices:
     """Prices on one basis: the market, a way to pay ("spot"), a provider ("aws", "gcp-spot") or the user's own table.
 
@@ -265,9 +262,9 @@ def choose_prices(
     """
     keys, text = list(dict.fromkeys(accelerator_keys)), str(basis_or_file or MARKET).strip()
     if _names_file(basis_or_file):
-        prices = _from_file(Path(text), keys, option, chosen)
+        prices = _from_file(Path(text), keys, chosen)
     else:
-        prices = _named(choose(text, list(bases()), "price basis", option))
+        prices = _named(choose(text, list(bases()), "price basis", "prices"))
     priced = [used for key in keys if (used := prices.used(key))]
     warnings = (*prices.warnings, *_doubts(prices, keys, priced))
     return replace(prices, assumptions=_assumptions(prices, priced), warnings=warnings)

@@ -13,11 +13,9 @@ def _row(result: JsonObject) -> CollectiveRow | None:
     size_bytes, bus_bytes_per_s = whole(result.get("size")), amount(timing.get("bus_bw"), 1e9)
     # With -C the report has only the CPU's time to launch.
     time_s = amount(timing.get("time"), 1e-6) or ratio(size_bytes, amount(timing.get("alg_bw"), 1e9))
-    return (
-        CollectiveRow(size_bytes, time_s, bus_bytes_per_s)
-        if size_bytes and time_s and bus_bytes_per_s is not None
-        else None
-    )
+    if not (size_bytes and time_s) or bus_bytes_per_s is None:
+        return None
+    return CollectiveRow(size_bytes, time_s, bus_bytes_per_s)
 
 
 def _run(report: JsonObject) -> LoggedCollectives:
