@@ -384,6 +384,16 @@ def test_a_benchmark_gives_the_load_that_it_offered(offered, load, tmp_path):
     assert (result.like.input_tokens, result.like.output_tokens) == (500, 100)
 
 
+def test_a_benchmarks_bursts_are_kept_and_its_failures_are_said(tmp_path):
+    run = {"completed": 200, "duration": 100, "total_input_tokens": 100_000, "total_output_tokens": 20_000}
+    file = saved(tmp_path, json.dumps(run | {"request_rate": 2, "burstiness": 0.2, "failed": 50}), name="run.json")
+    pinned = {"tp": 1, "replicas": 1, "simulate": 400}
+    result = serve("qwen3-8b", like=file, **pinned)
+    by_flags = serve("qwen3-8b", rate=2, burstiness=0.2, input_tokens=500, output_tokens=100, **pinned)
+    assert result.options == by_flags.options and "50 requests failed" in result.alerts[0]
+    assert serve("qwen3-8b", like=file, concurrency=4, **pinned).load.concurrency == 4
+
+
 def test_one_scrape_is_refused_with_how_to_record(tmp_path):
     with pytest.raises(InputError, match=r"like: .*a rate needs two"):
         serve("qwen3-8b", like=saved(tmp_path, MockVllm().serve(5).page(), name="one.prom"))

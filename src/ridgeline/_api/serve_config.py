@@ -70,7 +70,7 @@ def _of_config(flags: DeployFlags, given: dict[str, object], like: "RecordedLoad
         config = config.with_recorded_servers(like.servers)
     recorded = like.values(config.values) if like else {}
     try:
-        nodes = find_nodes(config.values["on"])
+        nodes = find_nodes(config.hardware)
         config = config.with_engine_limits(nodes[0])
         values = {name: value for name, value in config.values.items() if name != "on"}
         job = check(ServingJob, {"model": config.named.model.name} | recorded | values | typed)

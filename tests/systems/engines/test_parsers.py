@@ -38,11 +38,13 @@ def asked(engine, folder):
     for seed in SEEDS:
         fleet = any_fleet(seed, engine, folder)
         for pool in fleet.pools:
-            for words in [*[fleet.script_words(pool, folder)] * (pool.nodes == 1), *fleet.pod_words(pool)]:
+            scripts = [fleet.script_words(pool, folder)] if pool.nodes == 1 else []
+            for words in [*scripts, *fleet.pod_words(pool)]:
                 pools.append((seed, pool))
                 filled = [word.replace(DRAFT_MODEL, pool.checkpoint) for word in words]
                 questions.append((filled, pool.replica.node.accelerator.memory_bytes))
-    model = [*["--model-path"] * (engine == "sglang"), str(model_folder("qwen3-30b-a3b", folder))]
+    checkpoint = str(model_folder("qwen3-30b-a3b", folder))
+    model = ["--model-path", checkpoint] if engine == "sglang" else [checkpoint]
     answers, flags = ask(engine, [*questions, ([engine, "serve", *model, *REFUSED[engine]], H100_BYTES)], folder)
     return Asked([(*pool, answer) for pool, answer in zip(pools, answers, strict=False)], answers[-1], flags)
 

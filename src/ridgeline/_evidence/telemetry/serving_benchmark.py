@@ -55,6 +55,7 @@ class BenchmarkRun:
     tpot: ReportedLatency
     end_to_end: ReportedLatency
     speculative: bool
+    burstiness: float | None = None  # of its arrivals, where 1 is Poisson
 
 
 @dataclass(frozen=True)
@@ -113,6 +114,7 @@ def _run(result: Mapping[str, object]) -> BenchmarkRun | None:
         model=_text(result.get("model_id"), result.get("model"), server.get("model_path")),
         tp=whole(server.get("tp_size") or result.get("tensor_parallel_size") or result.get("tp")),
         offered_per_s=amount(result.get("request_rate")) or None,
+        burstiness=amount(result.get("burstiness")) or None,
         concurrency=whole(result.get("max_concurrency")) or None,
         completed=completed,
         failed=_failed(result, completed),

@@ -11,6 +11,9 @@ _PEAKY = 1.2  # times the mean rate
 
 
 def like_alerts(like: RecordedLoad, taken: Sequence[str], replicas: int | None) -> Iterator[str]:
+    if like.failed_requests and "input_tokens" in taken:
+        failed = show.plural(like.failed_requests, "request")
+        yield f"{failed} failed in the benchmark, and the lengths are those of the other {like.requests:,}."
     if "rate" not in taken:
         return
     if like.rate_was_served:
@@ -38,6 +41,7 @@ def slower_alert(slower: Sequence[SlowerThanPredicted]) -> str:
 def like_section(like: RecordedLoad, taken: Sequence[str]) -> Section:
     parts = {
         "rate": f"{show.number(like.requests_per_s)} a second",
+        "burstiness": f"a burstiness of {show.number(like.burstiness)}",
         "concurrency": f"{like.concurrency} at a time",
         "input_tokens": f"prompts of {like.input_tokens:,.0f} tokens",
         "output_tokens": f"answers of {like.output_tokens:,.0f}",

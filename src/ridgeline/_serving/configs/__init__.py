@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 from ridgeline._base import show
 from ridgeline._base.errors import InputError, Problem
@@ -37,6 +37,10 @@ _SUPERSEDES = {
 }
 
 
+def _count(values: Mapping[str, object], option: str, unset: int = 1) -> int:
+    return count if isinstance(count := values.get(option), int) else unset
+
+
 @dataclass(frozen=True, kw_only=True)
 class ServiceConfig:
     pools: Sequence[PoolReading]  # the prefill pool first
@@ -52,7 +56,15 @@ class ServiceConfig:
     @property
     def release(self) -> str | None:
         """Of the engine, as it is priced."""
-        return self.values.get("engine_version") or ENGINES[self.engine].release
+        return self._older_release or ENGINES[self.engine].release
+
+    @property
+    def _older_release(self) -> str | None:
+        return cast("str | None", self.values.get("engine_version"))
+
+    @property
+    def hardware(self) -> str | Path | Sequence[str | Path]:
+        return cast("str | Path | Sequence[str | Path]", self.values["on"])
 
     @property
     def longest_tokens(self) -> int:
@@ -93,11 +105,11 @@ class ServiceConfig:
         return list(dict.fromkeys(name for pool in self.pools for name in pool.call.place.unset_variables))
 
     @property
-    def values(self) -> dict[str, Any]:
+    def values(self) -> dict[str, object]:
         """With the flags. Experts that were spread follow a layout that a flag changes."""
-        values: dict[str, Any] = {option: each.value for option, each in self.settings.items()} | dict(self.flags)
-        if "ep" not in self.flags and values["ep"] > 1:
-            values["ep"] = values["tp"] * values["attention_dp"]
+        values = {option: each.value for option, each in self.settings.items()} | dict(self.flags)
+        if "ep" not in self.flags and _count(values, "ep") > 1:
+            values["ep"] = _count(values, "tp") * _count(values, "attention_dp")
         return values
 
     def assuming(self, option: str, value: object, origin: Origin = "default") -> "ServiceConfig":
@@ -114,14 +126,16 @@ class ServiceConfig:
     def with_engine_limits(self, node: Node) -> "ServiceConfig":
         """The batch limits that the engine would choose on that node, so that none is searched."""
         config, values, model = self, self.values, self.named.model
+        if not generates(model):
+            return self
         engine = find_engine(str(values["engine"]), node)
-        release = values.get("engine_version")
+        release = self._older_release
         base = Replica(model=model, node=node, precision=model.precision, engine=engine, engine_version=release)
-        for prefix in ("prefill_", "") if "prefill_tp" in values else ("",) * generates(model):
-            own = default_batching(replace(base, attention_dp=values.get(f"{prefix}attention_dp", 1)))
-            sequences, tokens = (values.get(prefix + name) for name in LIMIT_OPTIONS)
-            tokens = tokens or max(own.max_num_batched_tokens, sequences or 0)
-            stages = values.get(f"{prefix}pp", 1) if engine == "vllm" else 1  # its limit is over all stages
+        for prefix in ("prefill_", "") if "prefill_tp" in values else ("",):
+            own = default_batching(replace(base, attention_dp=_count(values, f"{prefix}attention_dp")))
+            sequences, tokens = (_count(values, prefix + name, unset=0) for name in LIMIT_OPTIONS)
+            tokens = tokens or max(own.max_num_batched_tokens, sequences)
+            stages = _count(values, f"{prefix}pp") if engine == "vllm" else 1  # its limit is over all stages
             config = config.assuming(f"{prefix}max_num_seqs", max(min(own.max_num_seqs, tokens) // stages, 1))
             config = config.assuming(f"{prefix}max_num_batched_tokens", tokens)
         return config

@@ -151,7 +151,9 @@ def _merged(engine: str, pairs: Sequence[tuple[str, object]], place: Placement) 
         file_wins = named.key == "--extra-engine-args" or (engine == "trtllm" and release and release < (1, 3))
         keys = keys | of_file if file_wins else of_file | keys
     if engine == "trtllm":
-        keys = {name: key for name, key in keys.items() if not name.startswith(("set", "override-engine-args"))}
+        keys = {
+            name: key for name, key in keys.items() if name.partition(".")[0] not in ("set", "override-engine-args")
+        }
         keys |= named_keys(engine, list(_trtllm_overrides(pairs, place.file)), place.file)
     if "hf-file" in keys:  # it overrides the repository's quantization
         keys["model"] = keys.pop("hf-file")

@@ -13,6 +13,7 @@ from ridgeline._evidence.telemetry.serving_benchmark import BenchmarkLog
 
 _KEPT_UP = 0.85  # of the offered rate: a run's duration also counts its last answers
 _MOST_HITS = 0.999
+_BURSTIEST, _EVENEST = 0.01, 1000  # that the option takes
 _OTHER_LOADS = ("rate", "concurrency", "offline", "tenant")
 _OTHER_HITS = ("turns", "shared_prefix")
 
@@ -26,6 +27,8 @@ class RecordedLoad:
     requests: int
     requests_per_s: float | None  # None in a closed loop
     concurrency: int | None = None
+    burstiness: float | None = None  # None for Poisson arrivals
+    failed_requests: int | None = None  # beside `requests`; their lengths are not known
     input_tokens: float
     output_tokens: float
     prefix_hit_rate: float | None = None
@@ -46,6 +49,8 @@ class RecordedLoad:
         }
         if not any(name in given for name in _OTHER_LOADS):
             values |= {"rate": self.requests_per_s, "concurrency": self.concurrency}
+        if self.requests_per_s and not any(name in given for name in _OTHER_LOADS[1:]):
+            values["burstiness"] = self.burstiness and min(max(self.burstiness, _BURSTIEST), _EVENEST)
         if given.get("prefix_caching") is not False and not any(name in given for name in _OTHER_HITS):
             values["prefix_hit_rate"] = min(round(self.prefix_hit_rate or 0, 3), _MOST_HITS) or None
         return {name: value for name, value in values.items() if value is not None and name not in given}
@@ -85,6 +90,8 @@ def _of_benchmark(path: Path, log: BenchmarkLog, notes: tuple[str, ...]) -> Reco
         requests=run.completed,
         requests_per_s=None if closed else run.offered_per_s or run.requests_per_s,
         concurrency=run.concurrency if closed else None,
+        burstiness=run.burstiness if run.offered_per_s and run.burstiness != 1 else None,
+        failed_requests=run.failed,
         input_tokens=run.input_tokens,
         output_tokens=run.output_tokens,
         mean_ttft_s=run.ttft.mean_s,

@@ -32,5 +32,5 @@ def most_sequences(replica: Replica, batching: Batching) -> int:
     """In one lane. vLLM wants a token of its budget for each request of every stage, and with adapters each draft."""
     if replica.engine != "vllm":
         return batching.max_num_seqs
-    tokens_each = replica.pp * (1 + replica.speculative_tokens * (replica.adapters > 0))
+    tokens_each = replica.pp * (1 + replica.speculative_tokens if replica.adapters else 1)
     return max(min(batching.max_num_seqs, batching.max_num_batched_tokens // tokens_each), 1)
