@@ -17,14 +17,7 @@ from ridgeline._base.shell import own_flags
 from ridgeline._cost.calibration import calibration_notes, load_constants
 from ridgeline._plan.diffusion_memory import diffusion_needs
 from ridgeline._plan.model_memory import Needs, model_needs, shapeless
-from ridgeline._report.memory import (
-    BlockCount,
-    FittingChange,
-    MemoryAnswer,
-    ModelOutline,
-    block_name,
-    memory_document,
-)
+from ridgeline._report.memory import BlockCount, FittingChange, MemoryAnswer, ModelOutline, block_name, memory_document
 from ridgeline._report.render.document import Document
 from ridgeline._spec.catalog import accelerators, find_node, find_nodes, weak_figures
 from ridgeline._spec.commands import MemoryFlags

@@ -111,8 +111,8 @@ def make_plan(workload: Workload, constants: Constants, prices: Prices, *, studi
         sized_by = "goal"
         why = "its power is not published" if run.facility.expected is None else "it takes more than can be planned"
         alerts.append(f"The room was not filled with {run.cluster.accelerator.key}: {why}.")
-    spare = {"run_s": run.job.demand.run_s, "spare_latency_s": run.job.spare_latency_s}
-    surveyed = survey(run.cluster, site_of(run.workload), workload.tables.requirements, run.house, **spare)
+    site, wanted = site_of(run.workload), workload.tables.requirements
+    surveyed = survey(run.cluster, site, wanted, run.house, run.job.demand.run_s, run.job.spare_latency_s)
     assumed = [*sized_as, *_assumptions(workload, run, basis)]
 
     def concluded(studied: bool) -> Plan:

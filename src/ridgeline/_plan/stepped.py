@@ -13,7 +13,7 @@ from ridgeline._base.rerun import Settings
 from ridgeline._cost.network.routing import NO_MEASURED_TABLE
 from ridgeline._plan import sizing
 from ridgeline._plan.basis import Basis
-from ridgeline._plan.chain.feed import Feed, InputPath, feed_run
+from ridgeline._plan.chain.feed import Feed, feed_run
 from ridgeline._plan.chain.recovery import Recovery, checkpoint_stage, on_spot, plan_recovery
 from ridgeline._plan.defaults import Defaults
 from ridgeline._plan.job import Demand, Job, Run
@@ -69,10 +69,10 @@ class RunFigures:
     host_offload_bytes: float
 
 
-def _held_bytes(pace: Pace, fed: InputPath, recovery: Recovery, defaults: Defaults) -> float:
+def _held_bytes(pace: Pace, fed: Feed, recovery: Recovery, defaults: Defaults) -> float:
     """In one host's memory: offloaded state, the loader's batches, and a checkpoint on its way to the store."""
     host = fed.host
-    workers = min(host.cores, max(host.in_use, math.ceil(fed.feed.cores_needed)))
+    workers = min(host.cores, max(host.in_use, math.ceil(fed.cores_needed)))
     batches_bytes = loader.loader_memory_bytes(workers, pace.loader_batch * host.decoded_bytes, defaults.constants)
     checkpoint_bytes = recovery.size_bytes / pace.cluster.nodes if recovery.asynchronous else 0.0
     held_bytes = pace.host_bytes + batches_bytes + checkpoint_bytes
@@ -143,7 +143,7 @@ class SteppedJob(Job):
             step_s=mean_step_s,
             pace=pace,
             breakdown_s=breakdown_s,
-            feed=fed.feed,
+            feed=fed,
             recovery=recovery,
             **own,
         )

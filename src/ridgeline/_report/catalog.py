@@ -70,7 +70,7 @@ def _models(models: Sequence[Model]) -> list[Block]:
 
 
 def _money(value_usd: float | None) -> str:
-    return "-" if value_usd is None else show.price(value_usd)
+    return show.known(value_usd, show.price) or "-"
 
 
 def _market(rates: Sequence[MarketRate]) -> list[Block]:

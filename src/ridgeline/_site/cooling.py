@@ -13,6 +13,7 @@ LITRE_A_MINUTE_M3_PER_S, CFM_M3_PER_S = 1e-3 / 60, 0.3048**3 / 60
 _COOLANT_M3_PER_J = 1.5 * LITRE_A_MINUTE_M3_PER_S / 1e3
 _AIR_M3_PER_J = 158 * CFM_M3_PER_S / 1e3
 AIR_METHODS = ("air", "engineered-air")
+OF_ONE_METHOD = ("pue", "rack_power", "liquid_share")  # a file's figures describe its own method, and no other
 
 
 @dataclass(frozen=True)

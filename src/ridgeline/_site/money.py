@@ -43,14 +43,10 @@ class Market:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Money:
-    accelerators: int  # that are paid for: spares and every site included
+class Money(FleetUse):
     working_accelerators: int  # at every site
     bought_accelerators: int  # whole nodes, where they come no other way
     sites: int
-    horizon_s: float
-    utilization: float
-    only_this_run: bool  # no other work was stated, so a commitment is charged whole to this run
     already_owned: bool
     unit: str  # what `usd_per_million` counts
     ways: dict[str, Way]
@@ -58,7 +54,6 @@ class Money:
     cheapest: Way | None  # spot apart
     quote: Price | None
     listed_usd: dict[str, float | None]  # by way, for one accelerator: its rent for an hour, or its price
-    interest: float
     list_price: PriceUsed | None  # the rent, as every command states it; None where the user has given a quote
     spot_stretch: float  # wall time on spot over wall time without its interruptions
     bill: Sequence[Item]
@@ -256,13 +251,10 @@ def plan_money(
     if cost.load and ownership and on_demand and not cost.already_owned:
         mix = best_mix(ownership, on_demand.line(usage)[1], cost.load, cluster)
     return Money(
-        accelerators=usage.accelerators,
+        **vars(usage),
         working_accelerators=cluster.accelerators * sites,
         bought_accelerators=(installed_accelerators(cluster) + spares) * sites,
         sites=sites,
-        horizon_s=horizon_s,
-        utilization=usage.utilization,
-        only_this_run=usage.only_this_run,
         already_owned=cost.already_owned,
         unit=unit,
         ways=ways,
@@ -270,7 +262,6 @@ def plan_money(
         cheapest=cheapest,
         quote=quote,
         listed_usd=hourly | {"owned": each_usd},
-        interest=usage.interest,
         list_price=_list_price(quote, prices, cost),
         spot_stretch=stretch,
         bill=bill,

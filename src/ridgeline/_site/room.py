@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from ridgeline._base import limits
 from ridgeline._base.units import KWH_J, YEAR_S
-from ridgeline._site.cooling import AIR_METHODS
+from ridgeline._site.cooling import AIR_METHODS, OF_ONE_METHOD
 from ridgeline._site.facility import Facility, plan_facility
 from ridgeline._spec.hardware import Cluster
 from ridgeline._spec.site import COOLING_METHODS, Site
@@ -46,13 +46,6 @@ def liquid_saving(methods: list[MethodFit], chosen: str) -> LiquidSaving | None:
     return saving if saved_w > 0 else None
 
 
-def _under(site: Site, method: str, current: str) -> Site:
-    """A PUE and rack figures that the user gave describe the room's own method, and no other."""
-    if method == current:
-        return site.model_copy(update={"cooling": method})
-    return site.model_copy(update={"cooling": method, "pue": None, "rack_power": None, "liquid_share": None})
-
-
 def most_nodes(cluster: Cluster, site: Site) -> tuple[int | None, str | None]:
     """The most nodes like the cluster's that the site takes, with their network and storage, and what stops more."""
 
@@ -86,7 +79,8 @@ def compare_cooling(cluster: Cluster, site: Site, house: Callable[[Cluster, Site
         return []
     fits = []
     for method in COOLING_METHODS:
-        room = _under(site, method, current.method)
+        stale = () if method == current.method else OF_ONE_METHOD
+        room = site.model_copy(update={"cooling": method, **dict.fromkeys(stale)})
         nodes, limited_by = most_nodes(cluster, room)
         accelerators = None if nodes is None else nodes * cluster.node.count
         full = plan_facility(replace(cluster, accelerators=accelerators), room) if accelerators else None

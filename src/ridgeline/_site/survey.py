@@ -35,9 +35,8 @@ def survey(
     site: Site,
     requirements: Requirements,
     house: Callable[[Cluster, Site], Facility],
-    *,
-    run_s: float | None = None,
-    spare_latency_s: float | None = None,
+    run_s: float | None,
+    spare_latency_s: float | None,
 ) -> SiteSurvey:
     """`house` is `plan_facility` with the job's load. `spare_latency_s` is the target less the time in the fleet."""
     spare_time_s = requirements.deadline - run_s if requirements.deadline and run_s else None

@@ -41,11 +41,11 @@ class Way:
 class FleetUse:
     """How the fleet is used, which is the same however it is paid for."""
 
-    accelerators: int
+    accelerators: int  # that are paid for: spares and every site included
     horizon_s: float
     utilization: float
     run_s: float | None
-    only_this_run: bool
+    only_this_run: bool  # no other work was stated, so a commitment is charged whole to this run
     units_per_s: float | None
     interest: float
 

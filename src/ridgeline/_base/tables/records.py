@@ -95,13 +95,7 @@ def _cell(value: object) -> object:
 
 
 def parse_records(
-    text: str,
-    source: str,
-    columns: Columns,
-    *,
-    option: str | None = None,
-    chosen: ColumnChoices = (),
-    listed: str = "",
+    text: str, source: str, columns: Columns, *, option: str | None = None, chosen: ColumnChoices = (), listed: str = ""
 ) -> tuple[InputTable, list[Any]]:
     """`parse_table` for JSON. `listed` is a key that holds lists, which come back apart: [] if no record has it."""
     matcher, lines = Matcher(columns, chosen), list[int]()

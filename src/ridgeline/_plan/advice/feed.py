@@ -40,15 +40,15 @@ def _storage(run: Run, feed: Feed, recovery: Recovery) -> Iterator[Trial]:
 def _loader(run: Run, feed: Feed) -> Iterator[Trial]:
     stage, node = run.stages["loader"], run.cluster.node
     if run.costs_time("loader") and stage.demand and stage.capacity:
-        cores = min(math.ceil(feed.cores_needed), node.cpu_cores or feed.loader_cores)
-        if cores > feed.loader_cores:
+        cores = min(math.ceil(feed.cores_needed), node.cpu_cores or feed.host.cores)
+        if cores > feed.host.cores:
             yield Trial(f"Give the loader {cores:,} cores a node", {"data.loader_cores": cores})
-        rate = rounded_up(feed.core_samples_per_s * stage.demand / stage.capacity)
+        rate = rounded_up(feed.host.core_samples_per_s * stage.demand / stage.capacity)
         how = "store samples smaller or already decoded, or decode on the accelerator"
         yield Trial(f"Decode {show.count(rate)} samples a second a core", {"data.decode_rate": f"{rate:g}/s"}, how)
     host = run.stages["host"]
     if host.unit == "bytes/s" and (host.demand or 0.0) > (host.capacity or math.inf):
-        size = f"{feed.decoded_bytes / 4:g} B"
+        size = f"{feed.host.decoded_bytes / 4:g} B"
         yield Trial("Copy samples as bytes, not fp32", {"data.decoded_size": size}, "convert them on the accelerator")
 
 

@@ -9,17 +9,11 @@ from ridgeline._base.rerun import Setting, reruns
 from ridgeline._plan.job import Run, SizedBy
 from ridgeline._plan.sizing import room_nodes
 from ridgeline._plan.trial import Purchase, Trial, rounded_up
+from ridgeline._site.cooling import OF_ONE_METHOD
 
 _LOWEST_CAP = 0.5  # of TDP: below it, the measured curves lose more speed than they save power
 _CAP_STEP_W = 10
 _UNPRICED = "only a survey of the room can price this"
-
-
-def _cooled_by(run: Run, method: str) -> dict[str, Setting]:
-    """The PUE and the rack figures that the file gives describe its own method, and no other."""
-    site = run.workload.tables.site
-    stale = [name for name in ("pue", "rack_power", "liquid_share") if getattr(site, name) is not None]
-    return {"site.cooling": method} | {f"site.{name}": None for name in stale}
 
 
 def _highest_cap_w(run: Run) -> int | None:
@@ -75,9 +69,10 @@ def site_trials(run: Run, sized_by: SizedBy) -> Iterator[Trial]:
             refills = ", and run on {accelerators} accelerators" if sized_by == "room" else ""
             if method != facility.method and (method == "direct-to-chip" or facility.method.endswith("air")):
                 change = f"Fit {method} cooling{refills}"
-                refit = Purchase("refit_usd_per_w", lambda refitted: refitted.provisioned_it_w, method)
+                refit = Purchase("refit_usd_per_w", lambda after: after.provisioned_it_w, method)
                 tempting, pinned = method == "direct-to-chip", sized_by != "room"
-                yield Trial(change, _cooled_by(run, method), tempting=tempting, pinned=pinned, purchase=refit)
+                refitted = {"site.cooling": method, **{f"site.{name}": None for name in site.given(OF_ONE_METHOD)}}
+                yield Trial(change, refitted, tempting=tempting, pinned=pinned, purchase=refit)
     if run.costs_time("power") and site.power_cap:
         yield Trial("Lift the power cap", {"site.power_cap": None}, tempting=True)
     if run.costs_time("cooling"):

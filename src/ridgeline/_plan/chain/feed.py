@@ -23,25 +23,6 @@ _MEASURED = Citation("measured, in the hardware file")
 _GUIDE = Citation("NVIDIA's DGX SuperPOD guide (RA-11333-001, table 6), for a cluster of this size")
 
 
-@dataclass(frozen=True, kw_only=True)
-class Feed:
-    """The path of training samples from the store to the accelerators."""
-
-    dataset: Dataset
-    store: Store
-    supply: SampleRates
-    epochs: float
-    loader_cores: int  # of one node
-    core_samples_per_s: float
-    decoded_bytes: float  # of one sample
-    cores_needed: float  # to keep up
-    wanted_samples_per_s: float
-
-    @property
-    def wanted_read_bytes_per_s(self) -> float:
-        return self.wanted_samples_per_s * self.dataset.sample_bytes
-
-
 def _takes_images(workload: Workload) -> bool:
     return workload.model.kind == "vision"
 
@@ -173,6 +154,38 @@ def host_stage(host: InputHost, samples_per_s: float, held_bytes: float, wall_s:
     return Stage(copied, host.copy_bytes_per_s, "copies over PCIe", "bytes/s", wall_s=wall_s, note=note)
 
 
+@dataclass(frozen=True, kw_only=True)
+class Feed:
+    """The path of training samples from the store to the accelerators."""
+
+    dataset: Dataset
+    store: Store
+    supply: SampleRates
+    host: InputHost
+    epochs: float
+    cores_needed: float  # to keep up
+    wanted_samples_per_s: float
+    paced_s: dict[StageName, float]  # time in which storage, the loader or the host link sets the pace
+    unstalled_s: float  # time in which the accelerators do
+    stalled_s: float  # the part of `paced_s` in which they stand idle
+
+    @property
+    def wanted_read_bytes_per_s(self) -> float:
+        return self.wanted_samples_per_s * self.dataset.sample_bytes
+
+    @property
+    def work_s(self) -> float:
+        return self.unstalled_s + sum(self.paced_s.values())
+
+    def stages(self, held_bytes: float, launch_s: float, launch_share: float) -> dict[StageName, Stage]:
+        wanted = self.wanted_samples_per_s
+        return {
+            "storage": _storage_stage(self, self.paced_s["storage"]),
+            "loader": loader_stage(self.host, wanted, self.cores_needed, self.paced_s["loader"]),
+            "host": host_stage(self.host, wanted, held_bytes, self.paced_s["host"] + launch_s, launch_share),
+        }
+
+
 def _storage_stage(feed: Feed, wall_s: float) -> Stage:
     dataset, supply, wanted = feed.dataset, feed.supply, feed.wanted_samples_per_s
     note = f"The store supplies {show.count(supply.first_samples_per_s)} samples a second"
@@ -191,30 +204,9 @@ def _storage_stage(feed: Feed, wall_s: float) -> Stage:
     return Stage(demand, capacity, measure, unit, wall_s=wall_s, note=f"{note}.")
 
 
-@dataclass(frozen=True, kw_only=True)
-class InputPath:
-    feed: Feed
-    host: InputHost
-    paced_s: dict[StageName, float]  # time in which storage, the loader or the host link sets the pace
-    unstalled_s: float  # time in which the accelerators do
-    stalled_s: float  # the part of `paced_s` in which they stand idle
-
-    @property
-    def work_s(self) -> float:
-        return self.unstalled_s + sum(self.paced_s.values())
-
-    def stages(self, held_bytes: float, launch_s: float, launch_share: float) -> dict[StageName, Stage]:
-        wanted = self.feed.wanted_samples_per_s
-        return {
-            "storage": _storage_stage(self.feed, self.paced_s["storage"]),
-            "loader": loader_stage(self.host, wanted, self.feed.cores_needed, self.paced_s["loader"]),
-            "host": host_stage(self.host, wanted, held_bytes, self.paced_s["host"] + launch_s, launch_share),
-        }
-
-
 def feed_run(
     workload: Workload, cluster: Cluster, samples: float, seq_len: int, wanted_samples_per_s: float, defaults: Defaults
-) -> InputPath:
+) -> Feed:
     """Takes `samples` through the input path, the first epoch apart from the later ones."""
     dataset = _find_dataset(workload, samples, seq_len, defaults)
     store, host = find_store(workload, cluster, defaults), find_host(workload, cluster, seq_len, defaults)
@@ -237,16 +229,15 @@ def feed_run(
         paced_s[slowest] += count / rates[slowest]
         stalled_s += count * (1 / rates[slowest] - 1 / wanted_samples_per_s)
 
-    feed = Feed(
+    return Feed(
         dataset=dataset,
         store=store,
         supply=supply,
+        host=host,
         epochs=epochs,
-        loader_cores=host.cores,
-        core_samples_per_s=host.core_samples_per_s,
-        decoded_bytes=host.decoded_bytes,
         cores_needed=cores_needed(host, cluster, wanted_samples_per_s, defaults),
         wanted_samples_per_s=wanted_samples_per_s,
+        unstalled_s=paced_s.pop("compute"),
+        paced_s=paced_s,
+        stalled_s=stalled_s,
     )
-    unstalled_s = paced_s.pop("compute")
-    return InputPath(feed=feed, host=host, paced_s=paced_s, unstalled_s=unstalled_s, stalled_s=stalled_s)

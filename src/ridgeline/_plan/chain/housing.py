@@ -13,14 +13,8 @@ from ridgeline._spec.workload import Workload
 
 def workload_cluster(workload: Workload, accelerators: int) -> Cluster:
     given = workload.tables.cluster
-    cluster = build_cluster(
-        workload.nodes[0],
-        accelerators,
-        given.network,
-        given.routing,
-        given.oversubscription,
-        given.flows_per_connection,
-    )
+    fabric = given.network, given.routing, given.oversubscription, given.flows_per_connection
+    cluster = build_cluster(workload.nodes[0], accelerators, *fabric)
     if given.host_memory:
         return replace(cluster, node=replace(cluster.node, host_memory_bytes=given.host_memory))
     return cluster
@@ -39,4 +33,12 @@ def network_stage(passes: Sequence[tuple[Ledger, float]], kernels_s: float, wall
     )
     return Stage(
         payload_bytes / kernels_s, payload_bytes / sending_s, "device traffic", "bytes/s", wall_s=wall_s, note=note
+    )
+
+
+def step_network_stage(ledger: Ledger, traffic: Ledger, micro_batches: float, pp: float, kernels_s: float) -> Stage:
+    """Of a step of training. Its time is filled in once the step has been through the chain."""
+    in_layers = ledger.where(lambda row: row.group is not None), micro_batches / pp
+    return network_stage(
+        [in_layers, (traffic.of_part("layers"), micro_batches), (traffic.of_part("step"), 1.0)], kernels_s, 0.0
     )

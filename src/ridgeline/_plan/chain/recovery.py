@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from ridgeline._base import show
 from ridgeline._base.quantity import Quantity
-from ridgeline._plan.chain.feed import InputPath
+from ridgeline._plan.chain.feed import Feed
 from ridgeline._plan.defaults import Defaults, source_of
 from ridgeline._plan.stage import Stage
 from ridgeline._site import failures
@@ -48,9 +48,9 @@ def spare_nodes(workload: Workload, cluster: Cluster, defaults: Defaults) -> int
     return count
 
 
-def plan_recovery(workload: Workload, cluster: Cluster, fed: InputPath, trained: float, defaults: Defaults) -> Recovery:
+def plan_recovery(workload: Workload, cluster: Cluster, fed: Feed, trained: float, defaults: Defaults) -> Recovery:
     """`trained` counts the parameters that change, which are all that a checkpoint holds."""
-    given, store, constants = workload.tables.checkpoint, fed.feed.store, defaults.constants
+    given, store, constants = workload.tables.checkpoint, fed.store, defaults.constants
     name = "failures.checkpoint_bytes_per_parameter"
     usual_bytes = trained * constants.get(name)
     size_bytes = defaults.pick(given.size, usual_bytes, "A checkpoint", "bytes", source_of(name), "checkpoint.size")

@@ -27,11 +27,7 @@ from ridgeline._site.slowdown import Slowdown, slowdown
 from ridgeline._spec.diffusion_job import DiffusionJob
 from ridgeline._spec.workload import Workload
 
-_CHANGES = {
-    "compile": "compile the transformer",
-    "precision": "compute in {}",
-    "offload": "offload {} to the host",
-}
+_CHANGES = {"compile": "compile the transformer", "precision": "compute in {}", "offload": "offload {} to the host"}
 _OFFLOADED = {"model": "each idle part", "layers": "its layers"}
 
 

@@ -11,13 +11,12 @@ from ridgeline._base.quantity import Quantity
 from ridgeline._base.rerun import Settings, reruns
 from ridgeline._base.tables import TableReading
 from ridgeline._cost.kernels import native_format
-from ridgeline._cost.ledger import Ledger
 from ridgeline._plan import sizing
 from ridgeline._plan.advice.feed import feed_trials
 from ridgeline._plan.advice.size import count_trials, network_trials
 from ridgeline._plan.basis import Basis
 from ridgeline._plan.chain.follow import follow_chain
-from ridgeline._plan.chain.housing import network_stage, workload_cluster
+from ridgeline._plan.chain.housing import step_network_stage, workload_cluster
 from ridgeline._plan.defaults import Defaults
 from ridgeline._plan.job import AcceleratorPool, Run, SizedBy
 from ridgeline._plan.roofline import Roofline, kernel_points, roofline_of
@@ -138,14 +137,9 @@ def _compute_stage(step: RlStep) -> Stage:
 
 
 def _network_stage(step: RlStep) -> Stage:
-    learner = step.learner
-    update, packs = learner.update, float(learner.packs)
-    passes: list[tuple[Ledger, float]] = [
-        (update.ledger.where(lambda row: row.group is not None), packs / float(learner.layout.pp)),
-        (update.traffic.of_part("layers"), packs),
-        (update.traffic.of_part("step"), 1.0),
-    ]
-    stage = network_stage(passes, float(update.breakdown_s["compute"] + update.breakdown_s["memory"]), 0.0)
+    learner, update = step.learner, step.learner.update
+    kernels_s = float(update.breakdown_s["compute"] + update.breakdown_s["memory"])
+    stage = step_network_stage(update.ledger, update.traffic, float(learner.packs), float(learner.layout.pp), kernels_s)
     return replace(stage, note=f"{stage.note} These figures are for one update of the trainer.")
 
 

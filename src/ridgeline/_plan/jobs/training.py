@@ -8,12 +8,11 @@ from typing import cast
 
 from ridgeline._base import show
 from ridgeline._base.quantity import Quantity
-from ridgeline._cost.ledger import Ledger
 from ridgeline._plan import sizing
 from ridgeline._plan.advice.feed import feed_trials
 from ridgeline._plan.basis import Basis
 from ridgeline._plan.chain.follow import follow_chain
-from ridgeline._plan.chain.housing import network_stage, workload_cluster
+from ridgeline._plan.chain.housing import step_network_stage, workload_cluster
 from ridgeline._plan.defaults import Defaults
 from ridgeline._plan.job import AcceleratorPool, Run, SizedBy
 from ridgeline._plan.jobs import training_trials
@@ -76,13 +75,9 @@ def _compute_stage(best: Estimate) -> Stage:
 
 
 def _network_stage(best: Estimate) -> Stage:
-    micro_batches = best.setup.micro_batches(best.layout)
-    passes: list[tuple[Ledger, float]] = [
-        (best.ledger.where(lambda row: row.group is not None), float(micro_batches / best.layout.pp)),
-        (best.traffic.where(lambda row: row.part == "layers"), float(micro_batches)),
-        (best.traffic.where(lambda row: row.part == "step"), 1.0),
-    ]
-    return network_stage(passes, best.breakdown_s["compute"] + best.breakdown_s["memory"], 0.0)
+    micro_batches = float(best.setup.micro_batches(best.layout))
+    kernels_s = best.breakdown_s["compute"] + best.breakdown_s["memory"]
+    return step_network_stage(best.ledger, best.traffic, micro_batches, float(best.layout.pp), kernels_s)
 
 
 @dataclass(frozen=True, kw_only=True)

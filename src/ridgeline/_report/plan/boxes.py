@@ -39,12 +39,8 @@ def room_box(run: Run) -> Box:
     if facility.provisioned is None:
         return Box("Power and cooling", "Not published", "ask the provider", stages)
     headline = f"{show.power(facility.meter_w)} expected, {show.power(facility.provisioned_meter_w)} provisioned"
-    return Box(
-        "Power and cooling",
-        headline,
-        "no rack needed" if facility.standalone else f"Racks: {racks_text(facility)}",
-        stages,
-    )
+    racks = "no rack needed" if facility.standalone else f"Racks: {racks_text(facility)}"
+    return Box("Power and cooling", headline, racks, stages)
 
 
 def host_box(run: Run) -> Box:
@@ -58,3 +54,8 @@ def accelerators_box(run: Run) -> Box:
     memory = run.stages["memory"]
     held = f"{show.gib(memory.demand)} of {show.gib(memory.capacity)} in use"
     return Box("Compute and memory", fleet_text(run), held, ("compute", "memory"))
+
+
+def model_store_box(run: Run, name: str, unnamed: str, detail: str, moved: str) -> Box:
+    store = run.workload.tables.proposal.data_source
+    return Box(name, store or unnamed, detail, ("storage", "checkpoint"), moved, "up", not store)

@@ -103,7 +103,7 @@ class SteppedReport(JobReport):
         destination = given.checkpoint_destination
         return [
             Box("Storage", f"{show.size(feed.dataset.size_bytes)} of data", store, ("storage",)),
-            Box("Loader", f"{show.plural(feed.loader_cores, 'core')} a node", wanted, ("loader",)),
+            Box("Loader", f"{show.plural(feed.host.cores, 'core')} a node", wanted, ("loader",)),
             host_box(run),
             accelerators_box(run),
             room_box(run),
@@ -120,7 +120,7 @@ class SteppedReport(JobReport):
         yield (
             "Capacity assumed",
             f"{show.plural(run.cluster.accelerators, 'accelerator')} for this job alone{spares}; "
-            f"{show.plural(feed.loader_cores, 'loader core')} a node; a store that {store}.",
+            f"{show.plural(feed.host.cores, 'loader core')} a node; a store that {store}.",
         )
         yield (
             "A failure",
@@ -136,11 +136,8 @@ class SteppedReport(JobReport):
         yield "Step time, without data stalls", f"{low} to {high}", "The training log, at the full size"
         yield "Waiting for data", f"{show.duration(waits['data'])} a step" if waits["data"] > 1e-9 else "none", trace
         if run.cluster.accelerators > 1:
-            yield (
-                "Exposed communication",
-                f"{show.duration(waits['communication'])} a step",
-                "That trace from every rank, and nccl-tests",
-            )
+            exposed = show.duration(waits["communication"])
+            yield "Exposed communication", f"{exposed} a step", "That trace from every rank, and nccl-tests"
         yield "Peak memory", show.gib(run.stages["memory"].demand), "The device's own counter, over a whole step"
         yield "Checkpoint write", show.duration(job.recovery.write_s), "One timed save"
         yield "Restart", show.duration(job.recovery.saving.restart_s), "One rehearsed failure"

@@ -49,11 +49,7 @@ def _site_and_cost(plan: Plan) -> Sequence[Section | None]:
 
 def proposal_document(plan: Plan) -> Document:
     run, read = plan.run, job_report(plan).read_section()
-    speed = [
-        figure
-        for figure in (figures.roofline(run), figures.memory(run), figures.scaling(run), figures.step(run))
-        if figure
-    ]
+    speed = filter(None, (figures.roofline(run), figures.memory(run), figures.scaling(run), figures.step(run)))
     parts = [
         answer_section(plan),
         choices_section(plan),
@@ -62,7 +58,7 @@ def proposal_document(plan: Plan) -> Document:
         *job_report(plan).page_sections(),
         *_site_and_cost(plan),
         _with(tables.stage_table_section(run), figures.stage_time(run), figures.stage_load(run), first=True),
-        Section("Speed and memory", speed),
+        Section("Speed and memory", list(speed)),
         _with(remedies_section(plan), title="What would change it"),
         _with(flips_section(plan), title="Every flip") if len(plan.flips) > summary.MOST_FLIPS else None,
         sensitivity_section(plan),

@@ -9,12 +9,7 @@ from ridgeline._report.serve.words import judged, layout_name, percentile_name, 
 from ridgeline._serving.sizing.cheapest import Sizing
 from ridgeline._serving.sizing.fleet_option import FleetOption
 from ridgeline._serving.sizing.frontier import FrontierPoint
-from ridgeline._serving.sizing.what_if import (
-    Flood,
-    Hour,
-    LongPrompts,
-    Scenario,
-)
+from ridgeline._serving.sizing.what_if import Flood, Hour, LongPrompts, Scenario
 
 _DEFENCES = {"flood": "None", "flood-priority": "Priority", "flood-admission": "Priority and admission"}
 

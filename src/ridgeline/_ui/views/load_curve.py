@@ -7,7 +7,8 @@ from ridgeline._plan.job import Run
 from ridgeline._plan.sweep import LatencyCurve, LoadSweep
 from ridgeline._report.plan.words import fleet_text
 from ridgeline._ui.question import Fields
-from ridgeline._ui.views.parts import Plot, PlotPoint, axis
+from ridgeline._ui.views.charts import axis
+from ridgeline._ui.views.parts import Plot, PlotPoint
 
 _TITLES = {"ttft": "Time to first token", "tpot": "Time per output token", "deadline": "Time of an answer"}
 

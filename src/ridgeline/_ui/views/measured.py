@@ -6,17 +6,8 @@ from ridgeline._base import show
 from ridgeline._cluster.remedies import QueueRemedy
 from ridgeline._report.cluster import words
 from ridgeline._ui.views import premises
-from ridgeline._ui.views.parts import (
-    AnswerView,
-    KeyFigure,
-    OfferedChange,
-    Plot,
-    PlotPoint,
-    Premise,
-    axis,
-    change,
-    time_chart,
-)
+from ridgeline._ui.views.charts import axis, time_chart
+from ridgeline._ui.views.parts import AnswerView, KeyFigure, OfferedChange, Plot, PlotPoint, Premise, change
 from ridgeline._ui.views.viewer import Viewer
 
 _MOST_REMEDIES = 5

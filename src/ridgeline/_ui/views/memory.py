@@ -5,7 +5,8 @@ from ridgeline._base import show
 from ridgeline._spec.commands import MemoryFlags
 from ridgeline._ui.question import PageQuestion
 from ridgeline._ui.views import premises
-from ridgeline._ui.views.parts import AnswerView, BarChart, BarRow, KeyFigure, OfferedChange, change, part_rows
+from ridgeline._ui.views.charts import part_rows
+from ridgeline._ui.views.parts import AnswerView, BarChart, BarRow, KeyFigure, OfferedChange, change
 from ridgeline._ui.views.viewer import Viewer
 
 _MOST_HOLDERS = 12

@@ -14,6 +14,7 @@ from ridgeline._report.prices import price_sentence
 from ridgeline._ui.question import Fields, PageQuestion
 from ridgeline._ui.views import premises
 from ridgeline._ui.views.chain import links
+from ridgeline._ui.views.charts import memory_chart, time_against_cost, time_chart
 from ridgeline._ui.views.load_curve import load_curves
 from ridgeline._ui.views.parts import (
     OF_A_RUN,
@@ -27,9 +28,6 @@ from ridgeline._ui.views.parts import (
     PlotPoint,
     Premise,
     change,
-    memory_chart,
-    time_against_cost,
-    time_chart,
 )
 from ridgeline._ui.views.viewer import LaterParts, Viewer
 

@@ -17,6 +17,7 @@ from ridgeline._serving.sizing.cheapest import pinned
 from ridgeline._serving.sizing.fleet_option import FleetOption
 from ridgeline._ui.question import Fields, PageQuestion
 from ridgeline._ui.views import chain, premises
+from ridgeline._ui.views.charts import memory_chart, time_against_cost, time_chart
 from ridgeline._ui.views.load_curve import load_curves
 from ridgeline._ui.views.parts import (
     OF_A_STEP,
@@ -27,10 +28,7 @@ from ridgeline._ui.views.parts import (
     Plot,
     PlotPoint,
     change,
-    memory_chart,
     spread,
-    time_against_cost,
-    time_chart,
 )
 from ridgeline._ui.views.viewer import LaterParts, Viewer
 

@@ -13,6 +13,7 @@ from ridgeline._training.search import Estimate, pinned, settled_job
 from ridgeline._training.setup import settle
 from ridgeline._ui.question import Fields, PageQuestion
 from ridgeline._ui.views import chain, premises
+from ridgeline._ui.views.charts import memory_chart, time_against_cost, time_chart
 from ridgeline._ui.views.parts import (
     OF_A_STEP,
     AnswerView,
@@ -22,10 +23,7 @@ from ridgeline._ui.views.parts import (
     PlotPoint,
     Premise,
     change,
-    memory_chart,
     spread,
-    time_against_cost,
-    time_chart,
 )
 from ridgeline._ui.views.viewer import LaterParts, Viewer
 

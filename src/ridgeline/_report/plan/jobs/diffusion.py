@@ -7,7 +7,7 @@ from ridgeline._base import show
 from ridgeline._diffusion.fleet import DiffusionFleet
 from ridgeline._plan.jobs.diffusion import Diffusion
 from ridgeline._report import diffusion as words
-from ridgeline._report.plan.boxes import Box, accelerators_box, host_box, links_box, room_box
+from ridgeline._report.plan.boxes import Box, accelerators_box, host_box, links_box, model_store_box, room_box
 from ridgeline._report.plan.job import Evidence, Fact, JobReport, Term, Tile
 from ridgeline._report.render.document import Section
 
@@ -72,7 +72,6 @@ class DiffusionReport(JobReport):
 
     def boxes(self) -> list[Box]:
         run, fleet, sampling = self.plan.run, self.fleet, self.service.sizer.sampling
-        store = run.workload.tables.proposal.data_source
         weights = show.size(fleet.pipeline.batches[0].all_weights_bytes)
         return [
             Box("Requests", self.load, words.work_text(sampling)),
@@ -80,15 +79,7 @@ class DiffusionReport(JobReport):
             host_box(run),
             accelerators_box(run),
             room_box(run),
-            Box(
-                "Model store",
-                store or "Location",
-                "read at each start",
-                ("storage", "checkpoint"),
-                weights,
-                "up",
-                not store,
-            ),
+            model_store_box(run, "Model store", "Location", "read at each start", weights),
             links_box(run, fleet.layout.accelerators, "every layer"),
         ]
 

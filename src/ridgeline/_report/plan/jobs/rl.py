@@ -180,12 +180,8 @@ class RlReport(SteppedReport):
         return {"overrides.txt": "".join(f"{word}\n" for word in written.overrides.words)} if written else {}
 
     def evidence(self) -> Iterator[Evidence]:
-        lengths = self.rl.search.best.learner.rl.lengths
-        yield (
-            "Mean answer",
-            f"{show.count(lengths.mean)} tokens",
-            "The framework's log. It often grows as the run goes on",
-        )
+        mean = show.count(self.rl.search.best.learner.rl.lengths.mean)
+        yield "Mean answer", f"{mean} tokens", "The framework's log. It often grows as the run goes on"
         for name in ("generation", "training", "weights"):
             yield show.opening(_PHASES[name]), show.duration(self.chosen.phases_s[name]), "The framework's own timers"
         yield from super().evidence()

@@ -5,7 +5,7 @@ from typing import ClassVar, cast
 
 from ridgeline._base import show
 from ridgeline._plan.jobs.serving import Serving
-from ridgeline._report.plan.boxes import Box, accelerators_box, host_box, links_box, room_box
+from ridgeline._report.plan.boxes import Box, accelerators_box, host_box, links_box, model_store_box, room_box
 from ridgeline._report.plan.job import Evidence, Fact, JobReport, Term, Tile
 from ridgeline._report.render import charts
 from ridgeline._report.render.canvas import ACCENT, ALERT, FAINT, MUTED, Scale
@@ -174,28 +174,14 @@ class ServingReport(JobReport):
         )
         tenants = f"{show.plural(len(option.tenants), 'tenant')}, " if option.tenants else ""
         layouts = pools_name(option) or f"each is {layout_name(option.layout)}"
-        store = tables.proposal.data_source
         together = option.accelerators // (1 if option.prefill_replicas else option.replicas)
         return [
             Box("Users", load_name(sizing.load), tenants + distance, ("network",) if together == 1 else ()),
-            Box(
-                "Router",
-                show.plural(option.replicas, "replica"),
-                f"{sizing.job.router}; {layouts}",
-                ("loader",),
-            ),
+            Box("Router", show.plural(option.replicas, "replica"), f"{sizing.job.router}; {layouts}", ("loader",)),
             host_box(run),
             accelerators_box(run),
             room_box(run),
-            Box(
-                "Model checkpoint",
-                store or "Model store",
-                f"{option.precision} weights",
-                ("storage", "checkpoint"),
-                "at each start",
-                "up",
-                not store,
-            ),
+            model_store_box(run, "Model checkpoint", "Model store", f"{option.precision} weights", "at each start"),
             links_box(run, together, "activations"),
         ]
 
@@ -209,17 +195,12 @@ class ServingReport(JobReport):
         most = f"The fleet is overloaded at {show.plural(option.capacity_requests_per_s, 'request')} a second."
         yield "Capacity assumed", f"{load_name(sizing.load)}{lengths}. {most}"
         if spares and option.meets_targets:
-            yield (
-                "A failure",
-                f"The targets hold with {show.plural(spares, 'replica')} down. The loss of the site is not covered.",
-            )
+            then = f"The targets hold with {show.plural(spares, 'replica')} down. The loss of the site is not covered."
         elif option.replicas == 1:
-            yield (
-                "A failure",
-                "There is one replica, so its loss stops the service. Set serving.spares to plan for that.",
-            )
+            then = "There is one replica, so its loss stops the service. Set serving.spares to plan for that."
         else:
-            yield "A failure", "The targets may not hold with a replica down. Set serving.spares to plan for that."
+            then = "The targets may not hold with a replica down. Set serving.spares to plan for that."
+        yield "A failure", then
 
     def evidence(self) -> Iterator[Evidence]:
         sizing = self.serving.sizing
@@ -228,17 +209,11 @@ class ServingReport(JobReport):
             name = " ".join(filter(None, [target.tenant, _TIMES[target.name]]))
             expected = f"{show.duration(target.reached_s)}, against {show.duration(target.target_s)}"
             yield f"{show.opening(name)} at {judged}", expected, "A load test with real requests"
-        yield (
-            "Rate at overload",
-            f"{show.number(option.capacity_requests_per_s)} a second",
-            "That test, raised until the queue grows",
-        )
+        most = show.number(option.capacity_requests_per_s)
+        yield "Rate at overload", f"{most} a second", "That test, raised until the queue grows"
         if option.kv_capacity_tokens and option.kv_needed_tokens:
-            yield (
-                "KV cache in use",
-                f"at most {show.percent(option.kv_needed_tokens / option.kv_capacity_tokens)}",
-                "The engine's Prometheus metrics",
-            )
+            used = show.percent(option.kv_needed_tokens / option.kv_capacity_tokens)
+            yield "KV cache in use", f"at most {used}", "The engine's Prometheus metrics"
         yield "Real traffic", load_name(sizing.load), "A week's request log, to replay as serving.requests"
 
 
