@@ -3,12 +3,14 @@
 python benchmarks/calibration.py [TABLE...] [--draws N] [--runs N]
 
 For each source with 30 rows or more: the constants are fitted without it, calibrated on five of its runs, and scored
-on the rest. Each figure is the mean, over random draws of the five, of the median absolute error on the rest.
+on the rest. Where its runs cross several networks, as `calibrate` warns against, the five and the rest are of one of
+them. Each figure is the mean, over random draws of the five, of the median absolute error on the rest.
 """
 
 import argparse
 import sys
 from collections import Counter
+from itertools import cycle, islice
 
 import numpy as np
 
@@ -38,14 +40,21 @@ def draw_errors(suite, runs, constants, before, chosen):
     }
 
 
+def clusters(suite, runs, fewest):
+    networks = {suite.machine(run.setup) for run in runs if suite.on_a_network(run.setup)}
+    apart = [[run for run in runs if suite.machine(run.setup) == each] for each in sorted(networks)]
+    return [each for each in apart if len(each) >= fewest] if len(networks) > 1 else [runs]
+
+
 def source_errors(suite, runs, source, options):
     others = [run for run in runs if run.source != source]
     constants = unfitted(suite).with_values(fit_area(suite, others))
     own = [run for run in runs if run.source == source and run.setup and fitted_columns(suite, run)]
-    before, random = predict_runs(suite, own, constants), np.random.default_rng(options.seed)
-    picks = (random.choice(len(own), options.runs, replace=False) for _ in range(options.draws))
-    draws = [draw_errors(suite, own, constants, before, chosen) for chosen in picks]
-    return {column: np.array([draw[column] for draw in draws if column in draw]) for column in draws[0]}
+    random, draws = np.random.default_rng(options.seed), []
+    for cluster in islice(cycle(clusters(suite, own, options.runs + FEWEST_RUNS)), options.draws):
+        chosen = random.choice(len(cluster), options.runs, replace=False)
+        draws.append(draw_errors(suite, cluster, constants, predict_runs(suite, cluster, constants), chosen))
+    return {column: np.array([draw[column] for draw in draws if column in draw]) for column in next(iter(draws), ())}
 
 
 def print_row(label, pairs):

@@ -170,3 +170,12 @@ def test_the_file_holds_the_models_that_a_table_names(tmp_path):
 )
 def test_every_command_that_predicts_says_that_it_is_calibrated(cli, slow, question):
     assert "calibrated on your runs" in cli(question, "--calibration", slow.out).text
+
+
+@pytest.mark.parametrize(("accelerator", "mixed"), [("h100-sxm", False), ("a100-sxm-80gb", True)])
+def test_runs_of_two_clusters_are_named(accelerator, mixed, tmp_path):
+    sizes = [{"operation": "all_gather", "bytes": 4**n} for n in range(12, 15)]
+    shapes = [("h100-sxm", 8), ("h100-sxm", 16), (accelerator, 32)]
+    rows = [row | {"accelerator": part, "ranks": ranks} for part, ranks in shapes for row in sizes]
+    result = calibrate(measured(tmp_path / "runs.csv", rows, ["time_us"], {}), out=tmp_path / "out.toml")
+    assert any("2 clusters" in warning for warning in result.warnings) == mixed

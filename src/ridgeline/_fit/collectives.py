@@ -66,9 +66,13 @@ def _predict(setups: Sequence[CollectiveRun], constants: Constants) -> Predicted
     return {"time_us": 1e6 * np.asarray(collective_s(operation, sizes, cluster.accelerators, 1, cluster, constants))}
 
 
+def _on_a_network(setup: CollectiveRun) -> bool:
+    return setup.cluster.accelerators > setup.cluster.domain
+
+
 def _machine(setup: CollectiveRun) -> str:
     cluster = setup.cluster
-    network = cluster.network_bytes_per_s if cluster.accelerators > cluster.domain else None
+    network = cluster.network_bytes_per_s if _on_a_network(setup) else None
     return f" {cluster.accelerator.family} {network}"
 
 
@@ -89,6 +93,7 @@ SUITE = Suite(
     predict=_predict,
     group=lambda setup: (setup.operation, id(setup.cluster)),
     machine=_machine,
+    on_a_network=_on_a_network,
     iterations=60,
     starts_afresh=True,
     settle=_ranges,

@@ -70,6 +70,7 @@ class Suite:
     group: Callable[[Any], Hashable] = id
     # Where one source measured unrelated machines, what tells them apart. The fit takes each as a source.
     machine: Callable[[Any], str] = lambda setup: ""
+    on_a_network: Callable[[Any], bool] = lambda setup: False  # the run crosses one, and so shows its faults
     # For runs too slow to predict at each step of a fit: `_fit.linear` fits on these, and renews them a few times.
     linearise: Callable[[Any, Constants], Linear] | None = None
     labels: tuple[str, ...] = ()  # measured columns that hold words

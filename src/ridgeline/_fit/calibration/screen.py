@@ -66,6 +66,17 @@ def _contradiction(suite: Suite, runs: Sequence[MeasuredRun]) -> str | None:
     return None
 
 
+def _mixed(suite: Suite, runs: Sequence[MeasuredRun]) -> list[str]:
+    """Runs inside a node belong with those across any one network of its family."""
+    networks = {suite.machine(run.setup) for run in runs if suite.on_a_network(run.setup)}
+    if len(networks) < 2:
+        return []
+    return [
+        f"These {suite.name} runs are of {len(networks)} clusters, by their accelerators and networks. One calibration "
+        "serves all, so a fault of one carries over to the others. Calibrate each apart."
+    ]
+
+
 def screen(suite: Suite, runs: Sequence[MeasuredRun], constants: Constants) -> Screened:
     """A run that is given twice counts once."""
     predicted, unusable, far_off = predict_runs(suite, runs, constants), [], []
@@ -83,9 +94,10 @@ def screen(suite: Suite, runs: Sequence[MeasuredRun], constants: Constants) -> S
         unusable.insert(0, f"Most {suite.name} runs are far off, so the few that are not are left out too.")
         alike = {}
     contradictions = [found for same in alike.values() if (found := _contradiction(suite, same))]
+    kept = [run for same in alike.values() for run in same]
     return Screened(
-        runs=[run for same in alike.values() for run in same],
+        runs=kept,
         settings=[key for key, same in alike.items() for _ in same],
         contradictions=contradictions,
-        warnings=_some(unusable) + _some(far_off) + _some(contradictions),
+        warnings=_some(unusable) + _some(far_off) + _some(contradictions) + _mixed(suite, kept),
     )
