@@ -267,3 +267,16 @@ def test_an_apis_price_for_chat_is_not_laid_beside_adapters_or_embeddings():
     embedding = serve("llama-3.1-8b", embed=True, **asked)
     assert embedding.api is None and embedding.token_costs.usd_per_million_output == 0
     assert not any(words in flat(embedding) for words in (" out, at", "output tokens", "J a token"))
+
+
+@pytest.mark.parametrize("load", [{"concurrency": 64, "tpot": "60ms"}, {"offline": 2000}])
+def test_a_rival_with_no_price_wins_just_below_the_price_that_is_stated(load, tmp_path):
+    def answer(**prices):
+        rows = "".join(f"{part},{usd}\n" for part, usd in {"h100-sxm": 4, **prices}.items())
+        (tmp_path / "prices.csv").write_text("accelerator,usd_per_hour\n" + rows)
+        return serve("llama-3.1-8b", on="h100,a40", prices=tmp_path / "prices.csv", **load)
+
+    (rival,) = (unranked := answer()).unpriced_rivals
+    assert any("a40 wins below" in alert for alert in unranked.alerts)
+    assert answer(a40=0.99 * rival.wins_below_usd).options[0].accelerator == "a40"
+    assert answer(a40=1.01 * rival.wins_below_usd).options[0].accelerator == "h100-sxm"

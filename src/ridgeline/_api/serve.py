@@ -170,6 +170,7 @@ def serve(
         best_backed=sizing.best_backed,
         prices=list(answer.prices),
         price_turn=answer.turn,
+        unpriced_rivals=answer.unpriced_rivals,
         token_costs=answer.token_costs,
         api=answer.api,
         request_log=load.log.summary if load.log else None,

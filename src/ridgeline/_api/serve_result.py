@@ -7,7 +7,7 @@ from ridgeline._api.assumed import AssumedValue
 from ridgeline._api.result import Result
 from ridgeline._api.serve_deployment import ServiceConfigRead, WrittenDeployment
 from ridgeline._serving.sizing.advice import Advice
-from ridgeline._serving.sizing.answer import ServingAnswer
+from ridgeline._serving.sizing.answer import ServingAnswer, UnpricedRival
 from ridgeline._serving.sizing.cheapest import NearestMiss
 from ridgeline._serving.sizing.fleet_option import FleetOption
 from ridgeline._serving.sizing.frontier import FrontierPoint
@@ -75,6 +75,7 @@ class ServeResult(Result):
     best_backed: FleetOption | None = None  # the cheapest that measured runs back, if they do not back the first option
     prices: list[PriceUsed]
     price_turn: PriceTurn | None  # if the ranking would turn within the market's spread
+    unpriced_rivals: list[UnpricedRival] = field(default_factory=list)  # that meet the targets
     token_costs: TokenCosts | None = None
     api: ApiComparison | None = None
     request_log: "LogSummary | None" = None

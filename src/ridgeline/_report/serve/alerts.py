@@ -1,24 +1,23 @@
 """What could change the decision, which follows the verdict of `serve`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from ridgeline._base import show
 from ridgeline._report.prices import price_sentence, turn_sentence
 from ridgeline._report.serve.money import api_sentence
 from ridgeline._report.serve.words import fleet_name, layout_name, replicas_name
 from ridgeline._serving.sizing.advice import Advice
-from ridgeline._serving.sizing.answer import ServingAnswer
+from ridgeline._serving.sizing.answer import ServingAnswer, UnpricedRival
 from ridgeline._serving.sizing.cheapest import Sizing
 from ridgeline._serving.sizing.fleet_option import FleetOption
 
 
 def backed_sentence(option: FleetOption, backed: FleetOption) -> str:
     price = ""
-    if backed.usd_per_hour and option.usd_per_hour:
-        more = backed.usd_per_hour / option.usd_per_hour - 1
-        price = f", for {show.money(backed.usd_per_hour)} an hour" + (
-            f": {show.percent(more)} more" if more > 0 else ""
-        )
+    if backed.cost_usd and option.cost_usd:
+        more = backed.cost_usd / option.cost_usd - 1
+        price = f", for {show.money(backed.cost_usd)} {'in all' if backed.offline_s else 'an hour'}"
+        price += f": {show.percent(more)} more" if more > 0 else ""
     return f"The best fleet that measured runs back is {fleet_name(backed)} ({replicas_name(backed)}){price}."
 
 
@@ -53,6 +52,11 @@ def tenant_alerts(sizing: Sizing) -> Iterator[str]:
         )
 
 
+def _unpriced_sentence(rivals: Sequence[UnpricedRival]) -> str:
+    wins = (f"{each.accelerator} wins below {show.money(each.wins_below_usd)} an hour" for each in rivals)
+    return f"A part with no price is not ranked: {show.listing(wins)}. Give prices with --prices FILE."
+
+
 def alerts(answer: ServingAnswer) -> Iterator[str]:
     sizing = answer.sizing
     if routing := cheaper_routing(answer):
@@ -61,6 +65,8 @@ def alerts(answer: ServingAnswer) -> Iterator[str]:
     yield from sizing.alerts
     if sizing.best_backed:
         yield backed_sentence(sizing.options[0], sizing.best_backed)
+    if rivals := answer.unpriced_rivals:
+        yield _unpriced_sentence(rivals)
     if answer.turn:
         yield turn_sentence(answer.turn)
     if answer.price and rests_on_one_seller(answer):

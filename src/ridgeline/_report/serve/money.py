@@ -25,8 +25,9 @@ def token_costs_sentence(costs: TokenCosts) -> str:
 def api_sentence(comparison: ApiComparison) -> str:
     api, rate_per_s = comparison.api, comparison.break_even_requests_per_s
     whose = f"median of {api.sellers}" if api.sellers > 1 else "one seller"
+    usd, span = (comparison.api_usd, "in all") if comparison.api_usd else (comparison.api_usd_per_hour, "an hour")
     start = (
-        f"An API would cost {show.money(comparison.api_usd_per_hour)} an hour "
+        f"An API would cost {show.money(usd)} {span} "
         f"({_per_million(api.usd_per_million_input)} in, {_per_million(api.usd_per_million_output)} out; {whose})."
     )
     if not comparison.searched:

@@ -116,7 +116,22 @@ def _replicas_cell(option: FleetOption) -> str:
     return replicas_name(option) if option.engine else f"up to {option.max_num_seqs}"
 
 
+def _offline_table(options: Sequence[FleetOption]) -> Table:
+    rows = [
+        [
+            *(fleet_name(option), _replicas_cell(option), show.duration(option.offline_s)),
+            *map(show.money, (option.usd_per_hour, option.offline_usd, option.usd_per_million_requests)),
+            state(option),
+        ]
+        for option in options
+    ]
+    middle = ["Replicas" if options[0].engine else "Batch", "Time", "$/hour", "In all", "$/M req"]
+    return Table(["Fleet", *middle, "Result"], rows)
+
+
 def _options_table(sizing: Sizing, options: Sequence[FleetOption]) -> Table:
+    if sizing.load.offline:
+        return _offline_table(options)
     rows = [
         [
             fleet_name(option),

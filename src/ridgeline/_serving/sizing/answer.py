@@ -13,6 +13,15 @@ from ridgeline._spec.prices import Prices, PriceTurn, PriceUsed
 
 
 @dataclass(frozen=True)
+class UnpricedRival:
+    """A fleet that meets the targets, and could not be ranked."""
+
+    accelerator: str
+    accelerators: int
+    wins_below_usd: float  # an hour, for one accelerator
+
+
+@dataclass(frozen=True)
 class ServingAnswer:
     sizings: Sequence[Sizing]
     sizing: Sizing  # of the model that leads. The rest is about its first option
@@ -32,6 +41,19 @@ class ServingAnswer:
         return next((each for each in self.prices if each.accelerator in first), None)
 
     @property
+    def unpriced_rivals(self) -> list[UnpricedRival]:
+        """From the likeliest to win."""
+        meeting = [each for each in self.sizing.options if each.meets_targets]
+        if not meeting or not (usd := meeting[0].cost_usd):
+            return []
+        rivals = [
+            UnpricedRival(each.accelerator, each.accelerators, usd / each.accelerator_hours)
+            for each in meeting
+            if each.usd_per_hour is None
+        ]
+        return sorted(rivals, key=lambda each: -each.wins_below_usd)
+
+    @property
     def day_mean_replicas(self) -> float | None:
         needed = [hour.replicas_needed or 0 for hour in self.day]
         return sum(needed) / len(needed) if needed and all(needed) else None
@@ -39,9 +61,7 @@ class ServingAnswer:
 
 def _turn(sizing: Sizing, prices: Prices) -> PriceTurn | None:
     """With the nearest rival that the market's spread could put first."""
-    totals = [
-        (each.accelerator, each.usd_per_hour) for each in sizing.options if each.meets_targets and each.usd_per_hour
-    ]
+    totals = [(each.accelerator, each.cost_usd) for each in sizing.options if each.meets_targets and each.cost_usd]
     return next(filter(None, (prices.turn(*totals[0], *rival) for rival in totals[1:])), None)
 
 

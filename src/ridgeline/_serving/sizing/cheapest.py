@@ -86,8 +86,8 @@ def ranked(options: Iterable[FleetOption]) -> list[FleetOption]:
     """Those that meet the targets, then those that hold the load; within each, cheapest first and unpriced last."""
 
     def order(option: FleetOption) -> tuple[bool, bool, bool, float, float]:
-        price, latency_s = option.usd_per_hour, option.latency_s.mean if option.latency_s else 0.0
-        return not option.meets_targets, option.overloaded, price is None, price or option.accelerators, latency_s
+        price, latency_s = option.cost_usd, option.latency_s.mean if option.latency_s else 0.0
+        return not option.meets_targets, option.overloaded, price is None, price or option.accelerator_hours, latency_s
 
     return sorted(options, key=order)
 

@@ -112,6 +112,16 @@ class FleetOption(ServiceLevel):
     def replica(self) -> Replica:
         return self.fleet.replica
 
+    @property
+    def cost_usd(self) -> float | None:
+        """What fleets are ranked by: an hour, or the whole of an offline job."""
+        return self.usd_per_hour if self.offline_s is None else self.offline_usd
+
+    @property
+    def accelerator_hours(self) -> float:
+        """That `cost_usd` pays for."""
+        return self.accelerators * (self.offline_s or HOUR_S) / HOUR_S
+
 
 def changed_limits(job: ServingJob, old: Batching, new: Batching) -> Settings:
     """The arguments that turn one into the other, without those that the user gave."""

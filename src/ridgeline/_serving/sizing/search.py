@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import product
 from typing import NamedTuple
 
@@ -10,11 +11,11 @@ from ridgeline._cost.constants import Constants
 from ridgeline._serving.launch.refusals import Role, start_refusal
 from ridgeline._serving.simulator.fleet import Fleet, phases
 from ridgeline._serving.simulator.priced_replica import PricedReplica
-from ridgeline._serving.sizing.judge import MARGIN, UNBACKED_MARGIN, Judge, Target
+from ridgeline._serving.sizing.judge import MARGIN, UNBACKED_MARGIN, Judge, Target, unbacked_layouts
 from ridgeline._serving.sizing.layouts import LayoutFamily, first_fits, only, prefill_families
+from ridgeline._serving.sizing.offline import OfflineSearch, estimated_cost
 from ridgeline._serving.sizing.pool_search import Layout, Misses, PoolSearch, idle_replicas
 from ridgeline._serving.sizing.two_pools import PoolChoices, TwoPools, joined
-from ridgeline._serving.traffic.load import Shape
 from ridgeline._spec.serving_job import ServingJob
 
 _NEAR_BEST = 1.1  # a target that cannot be met gives way to this much more than the best that can be had
@@ -35,11 +36,6 @@ def _layouts(families: Sequence[LayoutFamily]) -> list[Layout]:
     return [(family, replica) for family in families for replica in family.replicas]
 
 
-def _cost(priced: PricedReplica, shape: Shape) -> float:
-    """Accelerator seconds for a request, at the most that it can serve."""
-    return priced.replica.accelerators / priced.estimate(shape).peak_per_s
-
-
 @dataclass
 class FleetSearch:
     """Until a public method returns, a fleet is what is left when the spares are lost."""
@@ -50,9 +46,12 @@ class FleetSearch:
 
     def cheapest(self, families: Sequence[LayoutFamily]) -> Found:
         load = self.judge.load
-        if load.offline and not load.has_targets:  # no hurry: the fewest accelerator hours
-            return Found(self._with_spares(self._thriftiest(families)))
-        return self.search(families) or self._nearest(families)
+        if load.offline and not load.has_targets:
+            return self._thriftiest(families)
+        found = self.search(families)
+        if found and load.offline:  # the smallest fleet that is in time may cost more in all than a quicker one
+            return self._in_fewest_hours(found, self._thriftiest(families))
+        return found or self._nearest(families)
 
     def search(
         self, families: Sequence[LayoutFamily], readers: Sequence[LayoutFamily] | None = None, within: float = math.inf
@@ -181,20 +180,60 @@ class FleetSearch:
         beaten = single.accelerators if single and best.prefill_replicas else None
         return Found(best, (), beaten, None if backed is best else backed)
 
-    def _thriftiest(self, families: Sequence[LayoutFamily]) -> Fleet:
-        """One replica; or of two pools the fewest that keep each other busy."""
+    @cached_property
+    def _offline(self) -> OfflineSearch:
+        return OfflineSearch(self.judge, tunes=not self.job.states_fleet)
+
+    def _thriftiest(self, families: Sequence[LayoutFamily]) -> Found:
+        """For an offline job in no hurry: one replica."""
+        if self.job.asks_separate_pools:
+            return Found(self._with_spares(self._balanced(families)))
+        search, layouts = self._offline, self._starting(families, None)
+        backed, other = (
+            search.thriftiest([(family, each) for family, each in layouts if family.backed(each, False) == is_backed])
+            for is_backed in (True, False)
+        )
+        best = min(filter(None, (backed, other)), key=search.cost)
+        sure = self._with_spares(self.pool(backed, 1)) if backed and backed is not best else None
+        return Found(self._with_spares(self.pool(best, 1)), backed=sure)
+
+    def _in_fewest_hours(self, smallest: Found, thriftiest: Found) -> Found:
+        """Of the smallest fleet that meets an offline job's targets, and enough of the thriftiest replicas."""
+        fleets = [fleet for fleet in (smallest.fleet, smallest.backed) if fleet]
+        for one, rival in ((thriftiest.fleet, smallest.fleet), (thriftiest.backed, smallest.backed or smallest.fleet)):
+            if not one or (
+                not rival.prefill_replicas and self._offline.cost(rival.priced) <= self._offline.cost(one.priced)
+            ):
+                continue
+            enough = self.replicas_for(one, max(smallest.fleet.accelerators / one.accelerators, 1))
+            if enough and self.judge.confirms(self.without_spares(enough)):
+                fleets.append(enough)
+
+        def cost(fleet: Fleet) -> float:
+            """A larger fleet must save more than the margin."""
+            elapsed_s = self.judge.full_run(self.without_spares(fleet)).timings.elapsed_s
+            return fleet.accelerators * elapsed_s * (1 + self.judge.margin(fleet) + MARGIN * (fleet not in first))
+
+        first = smallest.fleet, smallest.backed
+        if all(fleet in first for fleet in fleets):
+            return smallest
+        ranked = sorted(fleets, key=cost)
+        backed = next((fleet for fleet in ranked if not unbacked_layouts(fleet)), None)
+        best = smallest if ranked[0] is smallest.fleet else Found(ranked[0])
+        return best._replace(backed=None if backed is ranked[0] else backed)
+
+    def _balanced(self, families: Sequence[LayoutFamily]) -> Fleet:
+        """Of two pools, the fewest replicas that keep each other busy."""
         shape = self.judge.load.shape
-        if not self.job.asks_separate_pools:
-            return self.pool(min(first_fits(families), key=lambda each: _cost(each, shape)), 1)
         reading, decoding = phases(shape)
-        prefill = min(first_fits(prefill_families(self.job, families)), key=lambda each: _cost(each, reading))
-        decode = min(first_fits(families), key=lambda each: _cost(each, decoding))
+        prefill = min(first_fits(prefill_families(self.job, families)), key=lambda each: estimated_cost(each, reading))
+        decode = min(first_fits(families), key=lambda each: estimated_cost(each, decoding))
         ratio = decode.estimate(decoding).peak_per_s / prefill.estimate(reading).peak_per_s
         for smaller in range(1, _MOST_TO_BALANCE + 1):
             larger = round(smaller * max(ratio, 1 / ratio))
             readers, decoders = (larger, smaller) if ratio > 1 else (smaller, larger)
             fleet = joined(self.pool(prefill, readers), self.pool(decode, decoders))
-            working = fleet.peak_per_s(shape) * (_cost(prefill, reading) + _cost(decode, decoding))
+            working = fleet.peak_per_s(shape) * (estimated_cost(prefill, reading) + estimated_cost(decode, decoding))
             if working >= _WELL_BALANCED * fleet.accelerators:
                 break
         return fleet

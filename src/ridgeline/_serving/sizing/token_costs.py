@@ -28,6 +28,7 @@ class TokenCosts:
 class ApiComparison:
     api: ApiPrice
     api_usd_per_hour: float  # for this traffic
+    api_usd: float | None  # for the whole of an offline job
     hosting_usd_per_hour: float
     api_is_cheaper: bool
     searched: bool  # for a break-even, which takes a load with a rate
@@ -94,6 +95,7 @@ def api_comparison(sizing: Sizing, option: FleetOption, usd_per_hour: float | No
     return ApiComparison(
         api=api,
         api_usd_per_hour=api_usd_per_hour,
+        api_usd=option.offline_s and api_usd_per_hour * option.offline_s / HOUR_S,
         hosting_usd_per_hour=usd_per_hour,
         api_is_cheaper=api_usd_per_hour < usd_per_hour,
         searched=searched,
