@@ -83,7 +83,7 @@ def _range_sentence(best: FleetOption, sizes: SizeRange | None) -> str:
     low, high = sizes.accelerators
     if high is None:
         return " At the slow end of this prediction's 80% range, no number of these replicas meets the targets."
-    return f" Within this prediction's 80% range, it takes {low:,} to {high:,} accelerators."
+    return f" Within this prediction's 80% range, this layout takes {low:,} to {high:,} accelerators."
 
 
 def verdict(sizing: Sizing, used: PriceUsed | None = None) -> str:
