@@ -39,3 +39,13 @@ def test_a_loose_deadline_does_not_make_it_dearer():
     free, loose = (serve(**JOB, on="l4", deadline=deadline).options[0] for deadline in (None, "30h"))
     assert loose.meets_targets and loose.offline_usd == pytest.approx(free.offline_usd, rel=0.03)
     assert serve(**JOB, on="l4", deadline="30h", tp=1, pp=1).options[0].offline_usd > 1.2 * free.offline_usd
+
+
+@pytest.mark.parametrize("others", [{}, {"tpot": "1s"}])
+def test_a_deadline_is_for_the_last_answer(others):
+    """95% of the answers of one replica would be in time."""
+    asked = JOB | {"on": "h100", "tp": 1, "pp": 1, "max_num_seqs": 256, "max_num_batched_tokens": 2048}
+    deadline_s = 0.99 * serve(**asked).options[0].offline_s
+    assert not serve(**asked, replicas=1, deadline=f"{deadline_s}s", **others).feasible
+    fleet = serve(**asked, deadline=f"{deadline_s}s", **others).options[0]
+    assert fleet.replicas == 2 and fleet.offline_s < deadline_s

@@ -100,7 +100,7 @@ class ServingJob(JobTable):
 
     ttft: float | None = option(TIME, "Target for the time to the first token.")
     tpot: float | None = option(TIME, "Target for the time of each later token.")
-    deadline: float | None = option(TIME, "Target for the whole answer.")
+    deadline: float | None = option(TIME, "Target for the whole answer; offline, for all of them.")
     percentile: float = option(NUMBER.within(50, 99.9), "The percentile that must meet the targets.", "95")
 
     engine: str | None = option(takes.NAME, "vllm, sglang, trtllm, llamacpp, transformers or generic.")

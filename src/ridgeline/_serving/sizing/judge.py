@@ -22,7 +22,7 @@ from ridgeline._serving.simulator.percentiles import percentiles
 from ridgeline._serving.simulator.priced_replica import PricedReplica, TokenReplica
 from ridgeline._serving.simulator.scheduler import Scheduler
 from ridgeline._serving.simulator.tally import Tally
-from ridgeline._serving.traffic.load import Load, Phase
+from ridgeline._serving.traffic.load import TARGETS, Load, Phase
 
 MARGIN = 0.03  # more than seeds differ by, except near a cliff, where it tips the fleet over
 UNBACKED_MARGIN = 0.10  # about the median error on layouts that are measured
@@ -47,8 +47,10 @@ class Target:
 
 
 def judged_targets(run: Simulation, percentile: float | None = None) -> list[Target]:
+    """An offline job's deadline is for its last answer, whatever the other targets are judged at."""
+    at = dict.fromkeys(TARGETS, percentile or run.load.percentile) | ({"deadline": 100.0} if run.load.offline else {})
     return [
-        Target(name, tenant, target_s, percentiles(times_s, percentile or run.load.percentile)[0])
+        Target(name, tenant, target_s, percentiles(times_s, at[name])[0])
         for name, tenant, target_s, times_s in run.judged_times()
     ]
 

@@ -142,10 +142,12 @@ def build_load(job: ServingJob, model: Model, round_trip_s: float = 0.0) -> Load
         streams = tuple(_tenant(job, place, each, _shape(job, model, each)) for place, each in enumerate(job.tenant))
     else:
         streams = (Stream(rate_per_s=job.rate, shape=_shape(job, model), targets=_targets(job)),)
+    offline = len(log.requests) if log and not streams[0].rate_per_s else job.offline
+    judges_the_last = offline and {name for stream in streams for name in stream.targets} == {"deadline"}
     return Load(
         streams=streams,
         clients=job.concurrency,
-        offline=len(log.requests) if log and not streams[0].rate_per_s else job.offline,
+        offline=offline,
         log=log,
         lengths=job.lengths or ("varied" if generates(model) and not (job.concurrency or job.offline) else "fixed"),
         burstiness=job.burstiness,
@@ -154,7 +156,7 @@ def build_load(job: ServingJob, model: Model, round_trip_s: float = 0.0) -> Load
         turns=job.turns or 1,
         turn_gap_s=job.turn_gap or TURN_GAP_S,
         context=(generates(model) and model.max_context) or limits.CONTEXT_TOKENS,
-        percentile=job.percentile,
+        percentile=100.0 if judges_the_last else job.percentile,
         round_trip_s=round_trip_s,
         seed=job.seed,
     ).scaled(job.daily_peak or 1)
