@@ -191,7 +191,7 @@ def test_a_purchase_that_needs_a_free_room_says_so(quotes):
 def test_a_services_token_prices_multiply_out_to_its_cost(use):
     load = {"serving.concurrency": None, "serving.rate": 5, "serving.tp": 1, "serving.simulate": 300}
     found = plan(changed(CHAT, load | use))
-    costs, busy_s = found.token_costs, found.cost.horizon_s * found.cost.utilization
+    costs, busy_s = found.token_costs, found.cost.horizon_s * (0.4 if "cost.utilization" in use else 1)
     each_usd = (200 * costs.usd_per_million_input + 100 * costs.usd_per_million_output) / 1e6
-    assert each_usd * found.serving.requests_per_s * busy_s == approx(found.cost.total_usd, rel=0.02)
+    assert each_usd * 5 * busy_s == approx(found.cost.total_usd, rel=0.02)
     assert found.api.api_usd_per_hour > 0

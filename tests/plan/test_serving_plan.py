@@ -77,3 +77,33 @@ def test_an_offline_job_pays_for_its_own_hours_and_not_for_the_horizon():
     assert found.decision.action == "rent" and found.wall_s == alone.offline_s
     assert found.cost.total_usd == pytest.approx(alone.usd_per_hour * alone.offline_s / 3600)
     assert found.decision.slow_end_usd > found.cost.total_usd
+
+
+def test_rent_follows_the_day_in_whole_replicas(tmp_path):
+    """The only replica is paid for all night, and no larger fleet can do with fewer than `serve` finds."""
+
+    def rented(rate):
+        asked = {"model": "llama-3.1-8b", "rate": rate, "daily_peak": 2.5, "tpot": "30ms", "tp": 1, "simulate": 2000}
+        tables = {"serving": asked, "cluster": {"accelerator": "h100-sxm"}, "cost": {"pay": "on-demand"}}
+        result, alone = planned(tmp_path, tables), serve(**asked)
+        usd_per_hour = result.cost.total_usd / result.cost.horizon_s * 3600
+        assert result.api.hosting_usd_per_hour == pytest.approx(usd_per_hour)
+        paid = next(way for way in result.cost.ways if way.name == "on-demand")
+        assert paid.usd_per_million == pytest.approx(usd_per_hour / (rate * 250 * 3600) * 1e6)
+        return usd_per_hour / alone.prices[0].usd_per_hour, result, alone
+
+    assert rented(2)[0] == pytest.approx(1)
+    replicas, result, alone = rented(50)
+    assert alone.day_mean_replicas <= replicas < alone.options[0].replicas / 2.5 + 1  # rounding up adds less than one
+    api_usd_per_hour = result.api.api_usd_per_hour * result.api.break_even_requests_per_s / 50
+    assert api_usd_per_hour >= alone.prices[0].usd_per_hour * 0.999  # the least that any fleet costs
+
+
+def test_a_count_that_holds_the_searched_fleet_meets_the_targets(tmp_path):
+    """Only two pools do it on so few."""
+    asked = {"model": "llama-3.1-8b", "adapters": 50, "rate": 30, "tpot": "30ms", "simulate": 3000}
+    found = serve(**asked).options[0]
+    result = planned(
+        tmp_path, {"serving": asked, "cluster": {"accelerator": "h100", "accelerators": found.accelerators}}
+    )
+    assert found.prefill_replicas and result.feasible and result.serving.accelerators == found.accelerators

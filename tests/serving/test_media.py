@@ -55,9 +55,9 @@ def test_an_encoder_takes_about_the_time_of_its_arithmetic():
     assert encoders_s(load_model("gemma-3-27b")) == 0
 
 
-def test_whisper_pays_again_only_for_audio_past_its_first_window():
+def test_whisper_pays_for_its_one_window_with_the_prompt():
     whisper = load_model("whisper-small")
-    assert encoders_s(whisper, audio_s=30) == 0 < encoders_s(whisper, audio_s=60) < encoders_s(whisper, audio_s=3000)
+    assert encoders_s(whisper, audio_s=30) == 0
 
 
 def test_images_lengthen_the_prompt_and_add_their_encoders_time():
@@ -77,6 +77,7 @@ def test_an_embedding_is_done_when_its_prompt_is_read():
     ("model", "flags", "named"),
     [
         ("llama-3.1-8b", "--images 1", "--images: llama-3.1-8b has no vision tower"),
+        ("whisper-small", "--audio 10min", "a server makes 20 requests of this. Give 30s, and 20 times the load"),
         ("gemma-3-27b", "--audio 10s", "--audio: gemma-3-27b has no audio encoder"),
         ("gemma-3-27b", "--image-size 512", "--images"),
         ("gemma-3-27b", "--images 1000", "context"),

@@ -54,7 +54,7 @@ def test_one_answer_covers_twice_the_traffic_a_lost_replica_and_a_flood(tiers):
     assert bare.tenants[0].overloaded and bare.tenants[0].ttft_s.p95 > 20 * ranked.tenants[0].ttft_s.p95
     assert ranked.overloaded and not guarded.overloaded and guarded.tenants[0].meets_targets
     assert guarded.requests_refused / guarded.requests_simulated == pytest.approx(360 / 410, abs=0.01)
-    for words in ("Twice the traffic", "One replica down", "If free sends 10 times its rate", "--scheduling-policy"):
+    for words in ("Twice the traffic", "One replica down", "if free sends 10 times its rate", "--scheduling-policy"):
         assert words in flat(tiers)
     assert max(map(len, str(tiers).splitlines())) <= 80
 
@@ -228,7 +228,8 @@ def test_the_same_seed_gives_the_same_answer(cli):
         ("--rate 5 --speculative-tokens 3", "--acceptance: is required"),
         ("--rate 5 --max-num-seqs 64 --max-num-batched-tokens 32", "--max-num-batched-tokens: must be at least"),
         ("--rate 5 --engine llamacpp --pools separate", "--pools: llamacpp has no separate"),
-        ("--rate 5 --engine trtllm --on mi300x", "--engine: trtllm runs on NVIDIA GPUs only"),
+        ("--rate 5 --engine trtllm --on mi300x", "--engine: trtllm does not run on mi300x"),
+        ("--rate 5 --engine llamacpp --on tpu-v6e", "--engine: llamacpp does not run on tpu-v6e"),
         ("--rate 100M", "--rate: needs more than 100,000 replicas"),
         ("--tenant paid", "such as premium:rate=10"),
         ("--tenant paid:rat=3", "Did you mean rate?"),

@@ -140,6 +140,8 @@ def serve(
     assumptions = [*map(str, sizing.assumptions), *map(str, basis.assumptions), *calibration_notes(constants)]
     assumptions += map(columns_sentence, basis.tables)
     deployment = deployment_of(question, sizing, full=full)
+    if day := deployment.autoscaling and deployment.autoscaling.day:
+        answer = answer.autoscaled(day.saving_share)
     urgent = [*deployment.alerts, *alerts(answer), *calibration_notes(constants)]
     warnings = [*deployment.alerts, *deployment.warnings, *(note for each in sizings for note in each.warnings)]
     return ServeResult(
@@ -170,6 +172,7 @@ def serve(
         best_backed=sizing.best_backed,
         prices=list(answer.prices),
         price_turn=answer.turn,
+        cheapest_per_request=answer.cheapest_per_request.accelerator if answer.cheapest_per_request else None,
         unpriced_rivals=answer.unpriced_rivals,
         token_costs=answer.token_costs,
         api=answer.api,

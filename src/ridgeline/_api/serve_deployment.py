@@ -102,11 +102,12 @@ def _add_config(deployment: Deployment, question: ServingQuestion, sizing: Sizin
         model_matched_by_name=config.named.by_name,
         slower_when_recorded=(slower := _slower_when_recorded(question, sizing)),
     )
-    if (fault := gravest(faults, sizing.job.percentile)) and not question.flags.write:
+    rewritten = bool(question.flags.write) and sizing.meets_targets
+    if (fault := gravest(faults, sizing.job.percentile)) and not rewritten:
         deployment.lead = verdict_lead(fault)
     deployment.alerts += [slower_alert(slower)] if slower else []
-    deployment.alerts += config_alerts(config, faults)
-    deployment.warnings += config_warnings(config, rewritten=bool(question.flags.write))
+    deployment.alerts += config_alerts(config, faults, rewritten=rewritten)
+    deployment.warnings += config_warnings(config, rewritten=rewritten)
     deployment.before.append(config_section(config, full=full))
 
 

@@ -76,6 +76,7 @@ class ServeResult(Result):
     prices: list[PriceUsed]
     price_turn: PriceTurn | None  # if the ranking would turn within the market's spread
     unpriced_rivals: list[UnpricedRival] = field(default_factory=list)  # that meet the targets
+    cheapest_per_request: str | None = None  # under `concurrency`: its accelerator, if that is not the first option's
     token_costs: TokenCosts | None = None
     api: ApiComparison | None = None
     request_log: "LogSummary | None" = None

@@ -43,6 +43,7 @@ class Demand:
     step_s: float | None = None  # with which they rise and fall together
     spare_nodes: int = 0
     load: tuple[float, ...] | None = None  # busy share of the fleet in equal slices of time
+    load_fill: float = 1.0  # the mean share of `units_per_s` that the busy part of the fleet is asked for
     slowed_s: tuple[float, float] = (0.0, 0.0)  # wall time that a power cap adds, and that throttling does
 
 

@@ -46,8 +46,11 @@ def _audio(model: Model, media: Media) -> Encoding:
     windows = math.ceil(media.audio_s / _AUDIO_WINDOW_S)
     if model.audio and model.audio.fixed_tokens:
         return Encoding(model.audio, windows, model.audio.fixed_tokens, windows * model.audio_window_tokens)
-    if model.encoder and model.encoder.fixed_tokens:  # its first window is a part of reading any prompt
-        return Encoding(model.encoder, windows - 1, model.encoder.fixed_tokens, 0)
+    if model.encoder and model.encoder.fixed_tokens:
+        if windows > 1:  # each has a prompt and an answer of its own
+            cause = f"{model.name} hears {_AUDIO_WINDOW_S} s at once, so a server makes {windows:,} requests of this."
+            raise InputError(f"{cause} Give {_AUDIO_WINDOW_S}s, and {windows:,} times the load.", "audio")
+        return Encoding(model.encoder, 0, model.encoder.fixed_tokens, 0)  # it is a part of reading any prompt
     raise InputError(
         f"{model.name} has no audio encoder of a known kind. Whisper, Voxtral and Qwen2-Audio do.", "audio"
     )

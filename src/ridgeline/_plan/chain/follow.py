@@ -71,7 +71,7 @@ def _priced(job: Job, facility: Facility) -> Iterator[Money]:
             quote,
             cost.model_copy(update={"load": demand.load}) if demand.load else cost,
             run_s=demand.run_s,
-            units_per_s=demand.units_per_s,
+            units_per_s=demand.units_per_s and demand.units_per_s * demand.load_fill,
             unit=demand.unit,
             spot_stretch=spot_stretch if demand.run_s else None,
             sites=redundancy(tables.site, target).sites if target else 1,

@@ -27,7 +27,7 @@ from ridgeline._serving.engine.passes import Runner
 from ridgeline._serving.sizing.cheapest import Groundwork, Sizing, pinned, size_fleets
 from ridgeline._serving.sizing.fleet_option import FleetOption
 from ridgeline._serving.sizing.token_costs import ApiComparison, TokenCosts, api_comparison, token_costs
-from ridgeline._serving.sizing.what_if import Scenario, daily_curve, scenarios
+from ridgeline._serving.sizing.what_if import Scenario, scenarios, shares_up
 from ridgeline._site.money import Money
 from ridgeline._site.siting import round_trip_s
 from ridgeline._site.slowdown import Slowdown, slowdown
@@ -56,9 +56,15 @@ def _size(workload: Workload, basis: Basis, node: Node, trip_s: float) -> Sizing
         layout = {"tp": option.layout.tp, "pp": option.layout.pp, "attention_dp": option.layout.dp}
     else:
         layout = {"tp": 2 ** (given.accelerators.bit_length() - 1), "pp": 1, "attention_dp": 1}
-    return sized(
+    plain = sized(
         job.model_copy(update=layout | {"replicas": max(replicas, 1), "spares": min(job.spares, max(replicas - 1, 0))})
     )
+    if plain.meets_targets or not free.meets_targets or given.accelerators < option.accelerators:
+        return plain
+    # The search's fleet has tuned limits or two pools, and the count holds it.
+    grown = [many * given.accelerators // option.accelerators for _, many in option.fleet.pools]
+    sizes = {"replicas": sum(grown), "prefill_replicas": sum(grown[:-1]) or None}
+    return sized(pinned(job, option).model_copy(update=sizes))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -102,9 +108,12 @@ class Serving(Job):
         """At the plan's own way to pay. Both take a cost for each hour of the day's mean traffic."""
         if not (self.option and money.total_usd):
             return None, None
-        mean_hours = money.utilization * money.horizon_s / HOUR_S * (self.sizing.job.daily_peak or 1)
+        full_hours = money.utilization * self.demand.load_fill * money.horizon_s / HOUR_S
+        mean_hours = full_hours * (self.sizing.job.daily_peak or 1)
         question = self.sizing, self.option, money.total_usd / mean_hours
-        compared = self.basis.once(("api", id(self.sizing), question[-1]), partial(api_comparison, *question))
+        follows_day = bool(self.demand.load) and money.pay in ("on-demand", "spot")
+        compare = partial(api_comparison, *question, follows_day=follows_day)
+        compared = self.basis.once(("api", id(self.sizing), question[-1], follows_day), compare)
         return token_costs(*question), compared
 
     def figures(self, run: Run) -> dict[str, object]:
@@ -164,8 +173,8 @@ def _with_fleet(job: Serving, option: FleetOption, slowed: Slowdown, defaults: D
         demand=replace(
             job.demand,
             run_s=option.offline_s,
-            units_per_s=option.output_tokens_per_s if option.engine else option.requests_per_s,
-            unit="tokens" if option.engine else "inferences",
+            units_per_s=option.output_tokens_per_s or option.requests_per_s,
+            unit="tokens" if option.output_tokens_per_s else "inferences",
             accelerator_w=option.accelerator_power_w,
             slowed_s=slowed_s,
         ),
@@ -187,16 +196,19 @@ def _service(workload: Workload, basis: Basis) -> Serving:
     tables, defaults, node = workload.tables, Defaults(basis.constants), workload.nodes[0]
     (trip_s, trip_assumptions), slowed = round_trip_s(tables.site), slowdown(node.accelerator, tables.site)
     sizing = _size(workload, basis, slowed.slowed(node), trip_s)
-    option, asked, load = next(iter(sizing.options), None), sizing.job, None
+    option, asked = next(iter(sizing.options), None), sizing.job
     tried = (asked.tp or min(node.count, tables.cluster.accelerators or 8)) * (asked.pp or 1)
     cluster = workload_cluster(workload, option.accelerators if option else tried)
-    if asked.daily_peak and not (tables.cost.load or tables.cost.utilization):
-        defaults.note("Use of the fleet", "as the daily curve", guess("rented replicas follow the load"), "cost.load")
-        load = tuple(daily_curve(asked.daily_peak))
+    demand = Demand(cluster=cluster, unit="inferences")
+    if option and asked.daily_peak and not (tables.cost.load or tables.cost.utilization):
+        why = guess("whole replicas are rented as the load asks, with no cold start")
+        defaults.note("Use of the fleet", "as the daily curve", why, "cost.load")
+        up = shares_up(asked, option.fleet)
+        demand = replace(demand, load=tuple(up.tolist()), load_fill=1 / asked.daily_peak / float(up.mean()))
     job = Serving(
         workload=workload,
         basis=basis,
-        demand=Demand(cluster=cluster, unit="inferences", load=load),
+        demand=demand,
         stages={} if option else unfit_stages(sizing, cluster),
         sizing=sizing,
     )

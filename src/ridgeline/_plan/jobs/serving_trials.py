@@ -51,7 +51,7 @@ def trials(run: Run, sizing: Sizing, sized_by: SizedBy) -> Iterator[Trial]:
     narrow = "fp8" if option.engine else "int8"
     if option.precision in ("fp32", "tf32", "bf16", "fp16") and narrow in part.flops_per_s:
         yield Trial(f"Serve in {narrow}", {"serving.precision": narrow}, _QUALITY, tempting=True, pinned=False)
-    if not option.engine:
+    if not option.output_tokens_per_s:  # the rest are for decoding
         return
     if not job.kv_precision and run.costs_time("memory"):
         yield Trial("Keep the KV cache in fp8", {"serving.kv_precision": "fp8"}, _QUALITY, pinned=False)

@@ -20,7 +20,7 @@ def _engine(config: ServiceConfig) -> str:
     return f"{engine_flags()[config.engine]['name']} {config.release or ''}".strip()
 
 
-def _fault_text(fault: ConfigFault, config: ServiceConfig) -> str:
+def _fault_text(fault: ConfigFault, config: ServiceConfig, it: str = "It") -> str:
     key = key_text(fault.key) if fault.key else ""
     limit, needed = f"{fault.limit or 0:,.0f}", f"{fault.needed or 0:,.0f}"
     match fault.code:
@@ -29,25 +29,29 @@ def _fault_text(fault: ConfigFault, config: ServiceConfig) -> str:
                 f"{_engine(config)} will not start with {key}. {f'Use {fault.detail}' if fault.detail else 'Drop it'}."
             )
         case "not-quantized":
-            return f"It will not start: {key} needs a checkpoint in that format, and {fault.detail} is not one."
+            return f"{it} will not start: {key} needs a checkpoint in that format, and {fault.detail} is not one."
         case "length-over-budget":
-            return f"It will not start: without chunked prefill, {key} must reach the longest request, {needed} tokens."
+            return (
+                f"{it} will not start: without chunked prefill, {key} must reach the longest request, {needed} tokens."
+            )
         case "prompts-too-long":
             return (
                 f"Without chunked prefill, a budget of {limit} tokens refuses {show.percent(fault.refused_share)} of "
                 f"these prompts, which reach {needed}. Raise --max_num_tokens, or add --enable_chunked_prefill."
             )
         case "layout":
-            return f"It will not start: {fault.detail}"
+            return f"{it} will not start: {fault.detail}"
         case "accelerators" if fault.stops_start:
-            return f"It will not start: a replica needs {needed} accelerators, and with {key} it has {limit}."
+            return f"{it} will not start: a replica needs {needed} accelerators, and has {limit} ({key})."
         case "accelerators":
             return f"With {key} a replica holds {limit} accelerators, and uses {needed}. The idle ones are not priced."
         case "part-of-accelerator":
             return f"{key} is part of an accelerator, and a whole one is priced. It will be slower, and may not fit."
         case "length-over-cache":
             length = key or f"the model's whole context of {needed} tokens"
-            return f"It will not start: {length} is more than the cache of {limit} tokens holds. Lower --max-model-len."
+            return (
+                f"{it} will not start: {length} is more than the cache of {limit} tokens holds. Lower --max-model-len."
+            )
         case "length-over-context":
             return (
                 f"{key} is beyond the model's context of {limit} tokens. vLLM starts only if the checkpoint or "
@@ -64,8 +68,13 @@ def verdict_lead(fault: ConfigFault) -> str:
     return f"As written, it {what}. With that mended: "
 
 
-def config_alerts(config: ServiceConfig, faults: Sequence[ConfigFault]) -> Iterator[str]:
-    yield from (_fault_text(fault, config) for fault in faults)
+def config_alerts(config: ServiceConfig, faults: Sequence[ConfigFault], *, rewritten: bool) -> Iterator[str]:
+    """The files that are written have the layout that was priced, and none of the config's other faults."""
+    for fault in faults:
+        if rewritten and fault.code != "layout":
+            yield f"{_fault_text(fault, config, 'The old config')} The files written mend that."
+        else:
+            yield _fault_text(fault, config)
     if (hardware := config.settings.get("on")) and hardware.origin == "default":
         yield f"The config names no accelerator, so {hardware.value} is assumed. Give yours with --on."
     if unpriced := config.unpriced:

@@ -15,7 +15,8 @@ _SPEEDUPS = {
 _SENTENCES = {
     "retune": "The same accelerators meet the targets with {flags}.",
     "add-replicas": "{run} {replicas} like these, or leave the layout and replicas to the search.",
-    "route-by-prefix": "Route by prefix (--router prefix-aware): {replicas} then meet the targets.",
+    "route-by-prefix": "Route by prefix (--router prefix-aware): the targets then hold on {replicas}.",
+    "drop-replicas": "The targets hold on as few as {replicas}.",
     "speed-up": "More replicas will not do. Ease the target, or try {speedups}.",
     "plan-for-growth": "For twice the traffic, plan {replicas}.",
     "cover-error": "To cover this prediction's error, plan {replicas}, or benchmark one and narrow the range with "
@@ -31,7 +32,7 @@ def advice_texts(advice: Sequence[Advice]) -> list[str]:
         _SENTENCES[each.action].format(
             flags=own_flags(each.change),
             run="Run" if each is advice[0] else "Or run",
-            replicas=f"{each.change.get('replicas', 0):,} replicas"
+            replicas=show.plural(int(each.change.get("replicas") or 0), "replica")
             + (f", {many:,} for prefill" if (many := each.change.get("prefill_replicas")) else "")
             + ("" if each.usd_per_hour is None else f" ({show.money(each.usd_per_hour)} an hour)"),
             speedups=show.listing([_SPEEDUPS[way] for way in each.speedups], "or"),

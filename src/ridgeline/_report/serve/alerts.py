@@ -43,7 +43,10 @@ def _routing_sentence(option: FleetOption, routing: Advice) -> str:
 
 
 def tenant_alerts(sizing: Sizing) -> Iterator[str]:
-    """A fleet that holds the targets over all requests may miss them for some tenants."""
+    """A fleet that holds the targets over all requests may miss them for some tenants, or turn some away."""
+    limited = [each for option in sizing.options[:1] for each in option.tenants if each.refused_share]
+    if shares := [f"{show.percent(each.refused_share)} of {each.name}'s requests" for each in limited]:
+        yield f"The limits refuse {show.listing(shares)}. The fleet, its times and its costs are for the rest."
     tenants = sizing.options[0].tenants if sizing.meets_targets else ()
     if names := [each.name for each in tenants if not each.meets_targets]:
         yield (
@@ -57,6 +60,15 @@ def _unpriced_sentence(rivals: Sequence[UnpricedRival]) -> str:
     return f"A part with no price is not ranked: {show.listing(wins)}. Give prices with --prices FILE."
 
 
+def _per_request_sentence(first: FleetOption, rival: FleetOption) -> str:
+    less, more = (show.money(each.usd_per_million_requests) for each in (rival, first))
+    times = show.number(rival.requests_per_s / first.requests_per_s)
+    return (
+        f"A request costs less on {fleet_name(rival)}, {less} a million against {more}: "
+        f"it answers the same clients {times} times as fast."
+    )
+
+
 def alerts(answer: ServingAnswer) -> Iterator[str]:
     sizing = answer.sizing
     if routing := cheaper_routing(answer):
@@ -65,6 +77,8 @@ def alerts(answer: ServingAnswer) -> Iterator[str]:
     yield from sizing.alerts
     if sizing.best_backed:
         yield backed_sentence(sizing.options[0], sizing.best_backed)
+    if rival := answer.cheapest_per_request:
+        yield _per_request_sentence(sizing.options[0], rival)
     if rivals := answer.unpriced_rivals:
         yield _unpriced_sentence(rivals)
     if answer.turn:

@@ -21,7 +21,7 @@ def cause_text(refusal: Refusal) -> str:
         case "replicas":
             return f"It needs more than {refusal.most_replicas:,} replicas, the limit."
         case "engine":
-            return f"{refusal.engine} runs on NVIDIA GPUs only."
+            return f"{refusal.engine} does not run on it."
 
 
 def remedy_texts(refusal: Refusal) -> list[str]:

@@ -19,6 +19,7 @@ from ridgeline._report.serve.words import (
     load_name,
     percentile_name,
     replicas_name,
+    served_name,
     state,
     tail_cells,
     tail_columns,
@@ -98,7 +99,7 @@ def verdict(sizing: Sizing, used: PriceUsed | None = None) -> str:
         total = "" if best.offline_usd is None else f", for {show.money(best.offline_usd)} in all{basis}"
         answers = f"{asked_name(sizing.model)} answers {load_name(load)}"
         return f"{answers} in {show.duration(taking_s)} on {fleet_name(best)}{total}."
-    start = f"Serve {asked_name(sizing.model)} {'to' if load.clients else 'at'} {load_name(load)}"
+    start = f"Serve {asked_name(sizing.model)} {'to' if load.clients else 'at'} {served_name(best, load)}"
     start += " in the busiest hour" if sizing.job.daily_peak else ""
     whole = best.latency_s if sizing.job.deadline or not best.ttft_s else None
     named = ((best.ttft_s, "to the first token"), (best.tpot_s, "a token"), (whole, "for an answer"))
@@ -152,7 +153,7 @@ def _reasons(sizing: Sizing) -> list[str]:
     notes = [f"{key}: {refusal_text(each)}" for key, each in sizing.refusals.items()]
     return notes + [
         f"{option.accelerator}: no number of replicas meets {target_phrase(target)} of "
-        f"{show.duration(target.target_s)}. The best is {show.duration(target.reached_s)}."
+        f"{show.duration(target.target_s)}. The best, margin included, is {show.duration(target.reached_s)}."
         for option in sizing.options
         for target in option.out_of_reach
     ]
@@ -168,6 +169,7 @@ def options_section(sizing: Sizing, most: int | None = None) -> Section:
         blocks.append(Paragraph(OVERLOAD_NOTE))
     notes = _reasons(sizing)
     first = "cheapest" if any(option.usd_per_hour is not None for option in sizing.options) else "smallest"
+    first = first if sizing.meets_targets else "nearest"
     title = f"Fleets, {first} first" if len(sizing.options) > 1 else "Fleet" if sizing.options else "Why"
     return Section(title, [*blocks, *([Bullets(notes[: most and most // 2])] if notes else [])])
 
@@ -202,7 +204,7 @@ def _facts(sizing: Sizing, option: FleetOption) -> Iterator[tuple[str, str]]:
     if option.spares:
         each = " in each pool" if option.prefill_replicas else ""
         yield "Spares", f"{option.spares}{each}, counted in the fleet and carrying traffic"
-    writes = option.engine and not sizing.job.embed
+    writes = option.output_tokens_per_s
     tokens = f", {show.count(option.output_tokens_per_s)} output tokens" if writes else ""
     yield "Throughput", f"{show.plural(option.requests_per_s, 'request')}{tokens} a second"
     if option.headroom is not None and not option.overloaded:
@@ -221,7 +223,7 @@ def _facts(sizing: Sizing, option: FleetOption) -> Iterator[tuple[str, str]]:
         lost = f"; {show.percent(best)} repeat" if sizing.load.hits_depend_on_routing and best - saved >= 0.01 else ""
         yield "Prefix cache", f"saves {show.percent(saved)} of prompt tokens{host}{lost}"
     if option.accelerator_power_w:
-        energy_j, unit = (option.energy_per_token_j, "token") if writes else (option.energy_per_request_j, "sample")
+        energy_j, unit = (option.energy_per_token_j, "token") if writes else (option.energy_per_request_j, "request")
         yield "Energy", f"{show.energy(energy_j)} a {unit}, at {show.power(option.accelerator_power_w)} an accelerator"
     ends = {"refused": option.requests_refused, "still waiting": option.requests_waiting}
     ended = "".join(f", {many:,} {how}" for how, many in ends.items() if many)
@@ -244,9 +246,9 @@ def _tenants_table(sizing: Sizing, option: FleetOption) -> Table:
 
 def fleet_section(sizing: Sizing, option: FleetOption) -> Section:
     named = (
-        ("First token", option.ttft_s, option.ttft_range_s),
+        ("First token", option.tpot_s and option.ttft_s, option.ttft_range_s),
         ("Each later token", option.tpot_s, option.tpot_range_s),
-        ("Whole answer", option.latency_s, None),
+        ("Whole answer", option.latency_s, None if option.tpot_s else option.ttft_range_s),
     )
     rows = [
         [

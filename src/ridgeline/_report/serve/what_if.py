@@ -53,7 +53,7 @@ def _flood(sizing: Sizing, option: FleetOption, flood: Flood, scenarios: Sequenc
         best = next(tenant for tenant in each.tenants if tenant.name == flood.best_tenant)
         refused = f"{each.requests_refused:,} of {each.requests_simulated:,}" if each.requests_refused else "0"
         rows.append([_DEFENCES[each.name], *tail_cells(each, best), state(each, best), refused])
-    title = f"If {flood.tenant} sends {flood.times:g} times its rate, {flood.best_tenant} gets"
+    title = f"What {flood.best_tenant} gets if {flood.tenant} sends {flood.times:g} times its rate"
     return Section(title, [Table(["Defence", *tail_columns(option, sizing.load), "Result", "Refused"], rows)])
 
 
@@ -85,7 +85,7 @@ def _long_prompts(sizing: Sizing, long: LongPrompts, scenarios: Sequence[Scenari
         for each in scenarios
     ]
     at, tokens = percentile_name(sizing.load), long.tokens
-    title = f"Long prompts ({long.share:.0%} of {tokens:,} tokens)" if tokens else "The log's long prompts"
+    title = f"Long prompts ({long.share:.0%} have {tokens:,} tokens)" if tokens else "The log's long prompts"
     table = Table(["Prompts are read", f"TTFT {at}", f"TPOT {at}", "Longest stall", "Result"], rows)
     return Section(title, [table, *([Paragraph("The other prompts shrink, to keep the mean.")] if tokens else [])])
 
@@ -122,9 +122,10 @@ def day_section(option: FleetOption, day: Sequence[Hour], mean_replicas: float |
 
 def frontier_section(option: FleetOption, frontier: Sequence[FrontierPoint]) -> Section:
     title = f"Latency against throughput for one {option.accelerator}"
-    if not option.engine:
+    if not option.tpot_s:
         rows = [
             [
+                layout_name(point.layout) if option.engine else None,
                 f"{point.concurrency:,}",
                 show.duration(point.latency_s),
                 show.number(point.requests_per_accelerator_s),
@@ -132,8 +133,9 @@ def frontier_section(option: FleetOption, frontier: Sequence[FrontierPoint]) -> 
             ]
             for point in frontier
         ]
-        return Section(title, [Table(["Batch", "Time", "Samples/s", "$/M req"], rows)])
-    rows = [
+        columns = ["Layout", "In flight" if option.engine else "Batch", "Time", "Requests/s", "$/M req"]
+        return Section(title, [Table.sparse(columns, rows)])
+    cells = [
         [
             layout_name(point.layout),
             f"{point.concurrency:,}",
@@ -144,4 +146,4 @@ def frontier_section(option: FleetOption, frontier: Sequence[FrontierPoint]) -> 
         ]
         for point in frontier
     ]
-    return Section(title, [Table(["Layout", "In flight", "TPOT", "Answer", "Tokens/s", "$/M tok"], rows)])
+    return Section(title, [Table(["Layout", "In flight", "TPOT", "Answer", "Tokens/s", "$/M tok"], cells)])

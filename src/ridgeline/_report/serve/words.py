@@ -41,6 +41,11 @@ def load_name(load: Load) -> str:
     return f"{show.plural(load.rate_per_s, 'request')} a second"
 
 
+def served_name(option: FleetOption, load: Load) -> str:
+    """Without what the tenants' limits turn away."""
+    return f"{show.number(option.requests_per_s)} of {load_name(load)}" if option.requests_refused else load_name(load)
+
+
 def percentile_name(load: Load) -> str:
     return f"p{load.percentile:g}"
 
@@ -64,11 +69,12 @@ def state(level: ServiceLevel, tenant: TenantLevel | None = None) -> str:
 
 
 def tail_columns(level: ServiceLevel, load: Load) -> list[str]:
-    return [f"{name} {percentile_name(load)}" for name in (("TTFT", "TPOT") if level.ttft_s else ("Time",))]
+    """An embedding, or an answer of one token, has one time."""
+    return [f"{name} {percentile_name(load)}" for name in (("TTFT", "TPOT") if level.tpot_s else ("Time",))]
 
 
 def tail_cells(level: ServiceLevel, tenant: TenantLevel | None = None) -> list[str]:
     """An overloaded queue's wait is never given as a figure here."""
     each = tenant or level
     wait = "grows" if each.overloaded else judged(each.ttft_s or each.latency_s)
-    return [wait, judged(each.tpot_s)] if level.ttft_s else [wait]
+    return [wait, judged(each.tpot_s)] if level.tpot_s else [wait]

@@ -108,9 +108,8 @@ def assumptions(replica: Replica) -> list[str]:
         "weights and cache": f"weights and cache take {share} of the memory",
         "cache": f"the cache takes {share} of the memory that is free",
     }
-    found = [
-        f"The engine streams its answers, its KV cache is in {kv_precision(replica).name}, and {memory[engine.budget]}."
-    ]
+    whose = "The engine's" if replica.embeds else "The engine streams its answers, its"
+    found = [f"{whose} KV cache is in {kv_precision(replica).name}, and {memory[engine.budget]}."]
     if engine.release and not replica.engine_version:
         found.append(f"Its defaults are those of {engine.name} {engine.release}.")
     if tokens := media_tokens(replica.model, replica.media):

@@ -37,7 +37,7 @@ class Engine:
     source: str
     aliases: Sequence[str] = ()
     usual_on: Sequence[str] = ()
-    nvidia_only: bool = False
+    only_on: Sequence[str] = ()
     batching: Batching
     memory_utilization: float = 0.9
     budget: Literal["everything", "weights and cache", "cache"] = "everything"

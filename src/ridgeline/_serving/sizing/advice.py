@@ -10,6 +10,7 @@ from ridgeline._serving.simulator.fleet import Fleet
 from ridgeline._serving.sizing.cheapest import Sizing, pins, search_for
 from ridgeline._serving.sizing.fleet_option import FleetOption, ReplicaLayout, layout_of, tuned_limits
 from ridgeline._serving.sizing.layouts import LayoutFamily, prefill_families
+from ridgeline._serving.sizing.search import FleetSearch
 from ridgeline._serving.sizing.what_if import Scenario, fleet_needed, flooding_tenant
 from ridgeline._spec.serving_job import LAYOUT_OPTIONS, ServingJob
 
@@ -18,7 +19,7 @@ _WORTH_ROUTING, _WORTH_SEARCHING = 1.1, 2.0
 
 Cure = Literal["retune", "add-replicas", "speed-up"]
 Precaution = Literal["plan-for-growth", "cover-error", "add-spare", "limit-tenant", "route-by-load"]
-Saving = Literal["route-by-prefix"]
+Saving = Literal["route-by-prefix", "drop-replicas"]
 Speedup = Literal["hardware", "precision", "tp", "speculation"]
 
 
@@ -43,6 +44,11 @@ def _resized(action: Cure | Saving | Precaution, job: ServingJob, option: FleetO
     change = {name: value for name, value in change.items() if value != getattr(job, name) or name == "replicas"}
     usd_per_hour = option.usd_per_hour and option.usd_per_hour * fleet.accelerators / option.accelerators
     return Advice(action, change, usd_per_hour, fleet.accelerators, layout_of(fleet.replica))
+
+
+def _holds(search: FleetSearch, fleet: Fleet) -> bool:
+    """With the spares up too: a further replica can thin out the cache's hits."""
+    return all(map(search.judge.confirms, dict.fromkeys([search.without_spares(fleet), fleet])))
 
 
 def _with_limits_open(families: Sequence[LayoutFamily], replica: Replica) -> list[LayoutFamily]:
@@ -91,8 +97,23 @@ def _routed_by_prefix(sizing: Sizing, option: FleetOption) -> Iterator[Advice]:
         found = best.fleet if best else None
     else:
         found = search.replicas_for(fleet, 1.0, within=option.accelerators - option.meets_targets)
-    if found and search.judge.confirms(search.without_spares(found)):
+    if found and _holds(search, found):
         yield _resized("route-by-prefix", job, option, found)
+
+
+def _fewer(sizing: Sizing, option: FleetOption) -> Iterator[Advice]:
+    """Of a given number of replicas. With no target to keep, fewer would only be slower."""
+    job = sizing.job
+    if not (job.replicas and option.meets_targets and sizing.load.has_targets) or sizing.load.offline:
+        return
+    search = search_for(
+        job.model_copy(update={"replicas": None}), option.replica, sizing.judge(sizing.load), sizing.constants
+    )
+    found = search.replicas_for(
+        option.fleet, search.judge.utilization(option.fleet) or 1.0, within=option.accelerators - 1
+    )
+    if found and _holds(search, found):
+        yield _resized("drop-replicas", job, option, found)
 
 
 def _speed_up(sizing: Sizing, option: FleetOption) -> Advice:
@@ -132,4 +153,4 @@ def advise(sizing: Sizing, option: FleetOption, scenarios: Sequence[Scenario]) -
     cures = list(_routed_by_prefix(sizing, option))
     if not option.meets_targets:
         cures = [*cures, *_cures(sizing, option)] or [_speed_up(sizing, option)]
-    return [*cures, *_precautions(sizing, option, scenarios)]
+    return [*cures, *_fewer(sizing, option), *_precautions(sizing, option, scenarios)]

@@ -6,10 +6,13 @@ from dataclasses import dataclass, replace
 from ridgeline._base.progress import preview
 from ridgeline._serving.sizing.advice import Advice, advise
 from ridgeline._serving.sizing.cheapest import Sizing
+from ridgeline._serving.sizing.fleet_option import FleetOption
 from ridgeline._serving.sizing.frontier import FrontierPoint, frontier
 from ridgeline._serving.sizing.token_costs import ApiComparison, TokenCosts, api_comparison, token_costs
 from ridgeline._serving.sizing.what_if import Hour, Scenario, SizeRange, day, scenarios, size_range
 from ridgeline._spec.prices import Prices, PriceTurn, PriceUsed
+
+_WORTH_SAYING = 1.05  # times the cost of a request
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,22 @@ class ServingAnswer:
             if each.usd_per_hour is None
         ]
         return sorted(rivals, key=lambda each: -each.wins_below_usd)
+
+    @property
+    def cheapest_per_request(self) -> FleetOption | None:
+        """If not the first. Clients send more to a quicker fleet, so the cheapest hour need not buy the most."""
+        priced = [each for each in self.sizing.options if each.meets_targets and each.usd_per_million_requests]
+        if not (priced and self.sizing.load.clients):
+            return None
+        usd = [each.usd_per_million_requests or 0.0 for each in priced]
+        return priced[usd.index(min(usd))] if usd[0] > _WORTH_SAYING * min(usd) else None
+
+    def autoscaled(self, saving_share: float) -> "ServingAnswer":
+        """With what an autoscaler saves over a day."""
+        if not (self.api and saving_share > 0):
+            return self
+        usd_per_hour = self.api.hosting_usd_per_hour * (1 - saving_share)
+        return replace(self, api=replace(self.api, autoscaled_usd_per_hour=usd_per_hour))
 
     @property
     def day_mean_replicas(self) -> float | None:

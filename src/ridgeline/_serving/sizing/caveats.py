@@ -42,7 +42,7 @@ def _traffic(job: ServingJob, load: Load, generates: bool, fixed_input: bool) ->
     if load.rate_per_s and job.burstiness == 1:
         yield Assumption(_POISSON, key="serving.burstiness")
     lengths = {"input_tokens": "Prompt length (give your own)"} if generates or not fixed_input else {}
-    if generates:
+    if generates and not job.embed:
         lengths["output_tokens"] = "Answer length (give your own)"
     for stream, tenant in zip(load.streams, job.tenant or [job], strict=True):
         for name, what in lengths.items():
@@ -125,9 +125,25 @@ def _about(option: FleetOption, constants: Constants) -> Iterator[str]:
         yield f"On {option.accelerator} the KV cache runs out: {often} preemptions for each 100 requests."
 
 
-def alerts(load: Load, options: Sequence[FleetOption], constants: Constants) -> list[str]:
+def _offload(job: ServingJob, load: Load, option: FleetOption) -> Iterator[str]:
+    if not job.kv_offload:
+        return
+    node = option.replica.node
+    if node.host_memory_bytes and job.kv_offload * node.count > node.host_memory_bytes:
+        asked, most = show.size(job.kv_offload), show.size(node.host_memory_bytes / node.count)
+        yield (
+            f"The host cannot hold this offload: it is {asked} for each accelerator, and {node.key} has {most} for "
+            "each, in all. Ask again with less."
+        )
+    if not load.hits_depend_on_routing:
+        yield "KV offload changes nothing here. It takes sessions, or a log with hash_ids, to show what it buys."
+
+
+def alerts(job: ServingJob, load: Load, options: Sequence[FleetOption], constants: Constants) -> list[str]:
     """What could change the choice of the first option."""
-    about_first = [note for option in options[:1] for note in _about(option, constants)]
+    about_first = [
+        note for option in options[:1] for note in (*_offload(job, load, option), *_about(option, constants))
+    ]
     return [*about_first, *(load.log.warnings if load.log else ())]
 
 

@@ -83,11 +83,13 @@ class Groundwork:
 
 
 def ranked(options: Iterable[FleetOption]) -> list[FleetOption]:
-    """Those that meet the targets, then those that hold the load; within each, cheapest first and unpriced last."""
+    """Those that meet the targets, cheapest first and unpriced last; then the rest, from the nearest to doing so."""
 
-    def order(option: FleetOption) -> tuple[bool, bool, bool, float, float]:
+    def order(option: FleetOption) -> tuple[float, ...]:
         price, latency_s = option.cost_usd, option.latency_s.mean if option.latency_s else 0.0
-        return not option.meets_targets, option.overloaded, price is None, price or option.accelerator_hours, latency_s
+        miss = -(option.headroom or 0.0) if option.overloaded else worst_ratio(option.out_of_reach or option.targets)
+        nearness = (0, 0.0) if option.meets_targets else (1 + option.overloaded, miss)
+        return *nearness, price is None, price or option.accelerator_hours, latency_s
 
     return sorted(options, key=order)
 
@@ -214,7 +216,7 @@ def size_fleets(
         raise InputError(f"makes a fleet of more than {limits.ACCELERATORS:,} accelerators, the limit.", "replicas")
     options = ranked(options)
     sure = ranked(each for each in (*options, *backed) if each.meets_targets and not each.unbacked)
-    urgent = alerts(load, options, constants)
+    urgent = alerts(job, load, options, constants)
     return Sizing(
         job=job,
         model=model,

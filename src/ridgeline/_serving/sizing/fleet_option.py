@@ -313,7 +313,7 @@ def fleet_option(
         margin=judge.margin(fleet),
         utilization_limit=judge.utilization_limit(judge.margin(fleet)),
         unbacked=[*unbacked_part(replica, constants), *unbacked_layouts(fleet)],
-        input_tokens_per_s=tokens_per_s and level.requests_per_s * run.load.shape.input_tokens,
+        input_tokens_per_s=level.requests_per_s * run.load.shape.input_tokens if generates else None,
         prefill_share=_prefill_share(fleet, run),
         spares=job.spares,
         single_pool_accelerators=found.single_pool_accelerators,

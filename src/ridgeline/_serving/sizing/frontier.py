@@ -49,7 +49,8 @@ def _simulated(
     run = simulate(Fleet(priced, 1), steady, max(_REQUESTS_A_CLIENT * clients, 40), exact=True)
     latency_s, tpots_s = float(run.times_s("deadline").mean()), run.times_s("tpot")
     rate_per_s = clients / latency_s / priced.replica.accelerators
-    tokens_per_s = rate_per_s * load.shape.output_tokens if isinstance(priced, TokenReplica) else None
+    writes = isinstance(priced, TokenReplica) and not priced.replica.embeds
+    tokens_per_s = rate_per_s * load.shape.output_tokens if writes else None
     return FrontierPoint(
         layout=layout_of(priced.replica),
         concurrency=clients,

@@ -39,7 +39,7 @@ class Refusal:
 def bad_input(refusal: Refusal, accelerator: str, load: Load) -> InputError | None:
     """If no other node serves. Weights that fit nowhere are an answer, and no error."""
     if refusal.code == "engine":
-        return InputError(f"{refusal.engine} runs on NVIDIA GPUs only, and not on {accelerator}.", "engine")
+        return InputError(f"{refusal.engine} does not run on {accelerator}. Leave it out, for the usual one.", "engine")
     if refusal.code == "replicas":
         return InputError(f"needs more than {refusal.most_replicas:,} replicas on {accelerator}, the limit.", "rate")
     if refusal.code == "weights":
@@ -94,7 +94,7 @@ def families_or_refusal(
     if not generates(base.model):
         batcher = layouts.batch_family(job, base, load, constants)
         return (_too_busy(job, [batcher], load) or [batcher]) if batcher else _too_heavy(job, base, 1)
-    if ENGINES[base.engine].nvidia_only and base.node.accelerator.software != "cuda":
+    if (only_on := ENGINES[base.engine].only_on) and base.node.accelerator.software not in only_on:
         return Refusal(code="engine", engine=base.engine, precision=base.precision.name)
     families = layouts.token_families(job, base, load, constants)
     if layouts.first_fits(families):

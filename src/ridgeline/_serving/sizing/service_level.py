@@ -123,7 +123,7 @@ def observe(fleet: Fleet, judge: Judge, run: Simulation) -> ServiceLevel:
         tpot_s=tpot,
         latency_s=whole,
         requests_per_s=rate_per_s,
-        output_tokens_per_s=rate_per_s * run.load.shape.output_tokens if ttft else None,
+        output_tokens_per_s=rate_per_s * run.load.shape.output_tokens if ttft and not fleet.replica.embeds else None,
         capacity_requests_per_s=capacity_per_s,
         headroom=1 / utilization - 1 if utilization else None,
         requests_simulated=len(run.offered),

@@ -1,6 +1,6 @@
 """What a fleet's tokens cost, and how that compares with an API. `usd_per_hour` is the fleet's, however it is paid."""
 
-import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from ridgeline._base.units import HOUR_S
@@ -9,6 +9,7 @@ from ridgeline._serving.sizing.cheapest import Sizing
 from ridgeline._serving.sizing.fleet_option import FleetOption, usd_per_million
 from ridgeline._serving.sizing.pool_search import least_passing
 from ridgeline._serving.sizing.pruning import Bounds
+from ridgeline._serving.sizing.what_if import shares_up
 from ridgeline._spec.api_prices import ApiPrice, api_price
 
 _AT_SCALE = 64  # replicas, beyond which a larger fleet is hardly cheaper for each request
@@ -31,16 +32,18 @@ class ApiComparison:
     api_usd: float | None  # for the whole of an offline job
     hosting_usd_per_hour: float
     api_is_cheaper: bool
+    cached_share: float  # of prompt tokens, which repeat, and are charged here in full
+    autoscaled_usd_per_hour: float | None = None  # of hosting, over a day, where it saves
     searched: bool  # for a break-even, which takes a load with a rate
     break_even_requests_per_s: float | None  # the least mean rate at which such a fleet pays; None if none does
     break_even_replicas: int | None
 
 
 def token_costs(sizing: Sizing, option: FleetOption, usd_per_hour: float | None) -> TokenCosts | None:
-    if not (usd_per_hour and option.input_tokens_per_s and option.output_tokens_per_s):
+    if not (usd_per_hour and option.input_tokens_per_s):
         return None
     peak, share = sizing.job.daily_peak or 1, option.prefill_share or 0.0
-    inputs, outputs = option.input_tokens_per_s / peak, option.output_tokens_per_s / peak
+    inputs, outputs = option.input_tokens_per_s / peak, (option.output_tokens_per_s or 0.0) / peak
     input_usd, output_usd = usd_per_million(usd_per_hour, inputs) or 0.0, usd_per_million(usd_per_hour, outputs) or 0.0
     return TokenCosts(input_usd * share, output_usd * (1 - share), inputs, outputs)
 
@@ -53,10 +56,10 @@ def _of_size(fleet: Fleet, replicas: int) -> Fleet:
     )
 
 
-def _paying_fleet(sizing: Sizing, option: FleetOption, accelerator_pays_at: float) -> Fleet | None:
+def _paying_fleet(sizing: Sizing, option: FleetOption, pays_at: Callable[[Fleet], float]) -> Fleet | None:
     """The smallest that carries the traffic for which the API would charge what it costs.
 
-    One accelerator costs what the API does at `accelerator_pays_at` times this load.
+    A fleet costs what the API does at `pays_at` times this load.
     """
     pools, spares = len(option.fleet.pools), sizing.job.spares
     left = option.fleet.in_each_pool(-spares) or option.fleet
@@ -66,7 +69,7 @@ def _paying_fleet(sizing: Sizing, option: FleetOption, accelerator_pays_at: floa
         return fleet.in_each_pool(spares) or fleet
 
     def pays(replicas: int) -> bool:
-        times = bought(replicas).accelerators * accelerator_pays_at
+        times = pays_at(bought(replicas))
         if times <= 1 and replicas >= option.replicas:
             return True
         judge = sizing.judge(sizing.load.scaled(times, limits_too=True))
@@ -82,14 +85,25 @@ def _paying_fleet(sizing: Sizing, option: FleetOption, accelerator_pays_at: floa
     return bought(replicas) if replicas else None
 
 
-def api_comparison(sizing: Sizing, option: FleetOption, usd_per_hour: float | None) -> ApiComparison | None:
-    """None unless an API sells the model as it is served, and the fleet has a price and meets its targets."""
+def api_comparison(
+    sizing: Sizing, option: FleetOption, usd_per_hour: float | None, *, follows_day: bool = False
+) -> ApiComparison | None:
+    """None unless an API sells the model as it is served, and the fleet has a price and meets its targets.
+
+    With `follows_day`, only the replicas that are up are paid for.
+    """
     costs, api = token_costs(sizing, option, usd_per_hour), api_price(sizing.model.name)
     if not (usd_per_hour and costs and api and option.meets_targets) or sizing.job.adapters or sizing.job.embed:
         return None
     api_usd_per_hour = api.usd_per_request(costs.input_tokens_per_s, costs.output_tokens_per_s) * HOUR_S
-    pays_at = usd_per_hour / option.accelerators / api_usd_per_hour if api_usd_per_hour else math.inf
-    searched = sizing.load.rate_per_s > 0 and pays_at < math.inf
+
+    def paid(fleet: Fleet) -> float:
+        return fleet.accelerators * (float(shares_up(sizing.job, fleet).mean()) if follows_day else 1.0)
+
+    def pays_at(fleet: Fleet) -> float:
+        return usd_per_hour * paid(fleet) / paid(option.fleet) / api_usd_per_hour
+
+    searched = sizing.load.rate_per_s > 0 and api_usd_per_hour > 0
     paying = _paying_fleet(sizing, option, pays_at) if searched else None
     mean_per_s = option.requests_per_s / (sizing.job.daily_peak or 1)
     return ApiComparison(
@@ -98,7 +112,8 @@ def api_comparison(sizing: Sizing, option: FleetOption, usd_per_hour: float | No
         api_usd=option.offline_s and api_usd_per_hour * option.offline_s / HOUR_S,
         hosting_usd_per_hour=usd_per_hour,
         api_is_cheaper=api_usd_per_hour < usd_per_hour,
+        cached_share=option.best_hit_share or 0.0,
         searched=searched,
-        break_even_requests_per_s=paying.accelerators * pays_at * mean_per_s if paying else None,
+        break_even_requests_per_s=pays_at(paying) * mean_per_s if paying else None,
         break_even_replicas=paying.replicas if paying else None,
     )

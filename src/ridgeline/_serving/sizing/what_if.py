@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from ridgeline._base.arrays import Array
 from ridgeline._base.rerun import reruns
 from ridgeline._serving.engine.profiles import ENGINES
 from ridgeline._serving.simulator.experiment import LIFETIMES, PROBE_REQUESTS, simulate
@@ -18,6 +19,7 @@ from ridgeline._serving.sizing.fleet_option import FleetOption
 from ridgeline._serving.sizing.judge import GLANCE_LIFETIMES, Judge
 from ridgeline._serving.sizing.service_level import ServiceLevel, observe
 from ridgeline._serving.traffic.load import LONG_PROMPT_SHARE, Load, Noise, Shape, Stream
+from ridgeline._spec.serving_job import ServingJob
 
 LONG_PROMPT_TIMES = 16
 SMALL_CHUNK_TOKENS = 512
@@ -234,6 +236,17 @@ def daily_curve(peak_over_mean: float) -> list[float]:
     waves, sharpness = np.cos(np.arange(24) * np.pi / 12) - 1, np.linspace(0, 6, 6001) ** 2
     peaks = 1 / np.exp(np.outer(sharpness, waves)).mean(axis=1)
     return np.exp(np.interp(peak_over_mean, peaks, sharpness) * waves).tolist()
+
+
+def shares_up(job: ServingJob, fleet: Fleet) -> Array:
+    """Of the fleet's accelerators in each hour, if whole replicas follow the load at once, and the spares stay."""
+    curve = np.array(daily_curve(job.daily_peak or 1))
+    up = [
+        priced.replica.accelerators
+        * (np.ceil((replicas - job.spares) * curve - 1e-9).clip(1) + job.spares).clip(max=replicas)
+        for priced, replicas in fleet.pools
+    ]
+    return np.sum(up, axis=0) / fleet.accelerators
 
 
 def day(sizing: Sizing, option: FleetOption) -> list[Hour]:

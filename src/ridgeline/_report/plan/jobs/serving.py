@@ -15,7 +15,7 @@ from ridgeline._report.serve.alerts import tenant_alerts
 from ridgeline._report.serve.money import api_sentence, token_costs_sentence
 from ridgeline._report.serve.summary import fleet_section
 from ridgeline._report.serve.what_if import what_if_sections
-from ridgeline._report.serve.words import layout_name, load_name, percentile_name, pools_name
+from ridgeline._report.serve.words import layout_name, load_name, percentile_name, pools_name, served_name
 from ridgeline._report.tables import read_section
 from ridgeline._serving.sizing.cheapest import Sizing
 from ridgeline._serving.sizing.judge import Target
@@ -66,7 +66,10 @@ class ServingReport(JobReport):
 
     def outcome(self) -> str:
         took = f" in {show.duration(self.serving.wall_s)}" if self.plan.run.ends else ""
-        return f"{self.plan.workload.model.name} serves {load_name(self.serving.sizing.load)}{took}"
+        sizing, option = self.serving.sizing, self.serving.option
+        served = served_name(option, sizing.load) if option and not option.overloaded else load_name(sizing.load)
+        peak = " in the busiest hour" if sizing.job.daily_peak else ""
+        return f"{self.plan.workload.model.name} serves {served}{peak}{took}"
 
     def _fleet_and_bad_days(self) -> list[Section]:
         """As `serve` shows them."""
@@ -89,7 +92,7 @@ class ServingReport(JobReport):
             return []
         fleet, *what_ifs = self._fleet_and_bad_days()
         tails = {"deadline": "Time to an answer"}
-        if option.ttft_s:
+        if option.tpot_s:
             tails = {"ttft": "Time to the first token", "tpot": "Time for each later token"}
         drawn = [] if option.overloaded else [_tail(sizing, target, what) for target, what in tails.items()]
         blocks = [block for part in what_ifs for block in (Paragraph(f"{part.title}:"), *part.blocks)]
@@ -110,7 +113,7 @@ class ServingReport(JobReport):
         if load.offline:
             return Tile("Throughput", show.count(demand.units_per_s), f"{demand.unit} a second")
         waited = option.ttft_s or option.latency_s
-        label = f"{'First token' if option.ttft_s else 'Answer'} at {percentile_name(load)}"
+        label = f"{'First token' if option.tpot_s else 'Answer'} at {percentile_name(load)}"
         rate = f"at {show.plural(option.requests_per_s, 'request')} a second"
         return Tile(label, show.duration(waited.at_percentile if waited else None), rate, not option.meets_targets)
 
@@ -189,7 +192,7 @@ class ServingReport(JobReport):
         sizing = self.serving.sizing
         option, spares = sizing.options[0], sizing.job.spares
         lengths = ""
-        if option.ttft_s:
+        if option.output_tokens_per_s:
             shape = sizing.load.shape
             lengths = f", with {shape.input_tokens:,.0f} tokens in and {shape.output_tokens:,.0f} out on average"
         most = f"The fleet is overloaded at {show.plural(option.capacity_requests_per_s, 'request')} a second."
