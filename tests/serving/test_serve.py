@@ -270,12 +270,14 @@ def test_an_apis_price_for_chat_is_not_laid_beside_adapters_or_embeddings():
     assert not any(words in flat(embedding) for words in (" out, at", "output tokens", "J a token"))
 
 
-@pytest.mark.parametrize("load", [{"concurrency": 64, "tpot": "60ms"}, {"offline": 2000}])
+@pytest.mark.parametrize(
+    "load", [{"concurrency": 64, "tpot": "60ms"}, {"offline": 2000}, {"model": "flux.1-dev", "offline": 2000}]
+)
 def test_a_rival_with_no_price_wins_just_below_the_price_that_is_stated(load, tmp_path):
     def answer(**prices):
         rows = "".join(f"{part},{usd}\n" for part, usd in {"h100-sxm": 4, **prices}.items())
         (tmp_path / "prices.csv").write_text("accelerator,usd_per_hour\n" + rows)
-        return serve("llama-3.1-8b", on="h100,a40", prices=tmp_path / "prices.csv", **load)
+        return serve(on="h100,a40", prices=tmp_path / "prices.csv", **{"model": "llama-3.1-8b"} | load)
 
     (rival,) = (unranked := answer()).unpriced_rivals
     assert any("a40 wins below" in alert for alert in unranked.alerts)

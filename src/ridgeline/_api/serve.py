@@ -148,7 +148,7 @@ def serve(
         warnings=list(dict.fromkeys([*warnings, *basis.warnings])),
         feasible=sizing.meets_targets,
         model=sizing.model.name,
-        percentile=sizing.job.percentile,
+        percentile=load.percentile,
         price_basis=basis.basis,
         options=ranked(option for each in sizings for option in each.options),
         unfit=[

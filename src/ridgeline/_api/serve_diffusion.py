@@ -85,5 +85,6 @@ def serve_diffusion(
         models=[ModelSize(model.name, model.parameters)],
         prices=answer.prices,
         price_turn=answer.turn,
+        unpriced_rivals=answer.unpriced_rivals,
         _describe=partial(diffusion_document, answer, alerts, assumptions, full=full),
     )

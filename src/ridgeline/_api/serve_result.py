@@ -7,14 +7,14 @@ from ridgeline._api.assumed import AssumedValue
 from ridgeline._api.result import Result
 from ridgeline._api.serve_deployment import ServiceConfigRead, WrittenDeployment
 from ridgeline._serving.sizing.advice import Advice
-from ridgeline._serving.sizing.answer import ServingAnswer, UnpricedRival
+from ridgeline._serving.sizing.answer import ServingAnswer
 from ridgeline._serving.sizing.cheapest import NearestMiss
 from ridgeline._serving.sizing.fleet_option import FleetOption
 from ridgeline._serving.sizing.frontier import FrontierPoint
 from ridgeline._serving.sizing.refusals import Refusal
 from ridgeline._serving.sizing.token_costs import ApiComparison, TokenCosts
 from ridgeline._serving.sizing.what_if import Hour, Scenario, SizeRange
-from ridgeline._spec.prices import PriceTurn, PriceUsed
+from ridgeline._spec.prices import PriceTurn, PriceUsed, UnpricedRival
 
 if TYPE_CHECKING:
     from ridgeline._base.tables import TableReading

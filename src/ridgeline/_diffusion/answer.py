@@ -11,7 +11,7 @@ from ridgeline._diffusion.fleet import DiffusionFleet, FleetSizer
 from ridgeline._spec.diffusion_job import DiffusionJob
 from ridgeline._spec.hardware import Node
 from ridgeline._spec.model import Model
-from ridgeline._spec.prices import Prices, PriceTurn, PriceUsed
+from ridgeline._spec.prices import Prices, PriceTurn, PriceUsed, UnpricedRival, unpriced_rivals
 
 _LEAST_GAIN = 1.05
 
@@ -33,6 +33,12 @@ class DiffusionAnswer:
     prices: list[PriceUsed]
     turn: PriceTurn | None
     caveats: list[str]
+
+    @property
+    def unpriced_rivals(self) -> list[UnpricedRival]:
+        meeting = [each for each in self.options if each.meets_targets]
+        unpriced = [(each.accelerator, each.accelerators, each.offline_s) for each in meeting if not each.usd_per_hour]
+        return unpriced_rivals(meeting[0].offline_usd or meeting[0].usd_per_hour, unpriced) if meeting else []
 
 
 def changes_to_try(job: DiffusionJob, node: Node, fleet: DiffusionFleet | None) -> Iterator[Settings]:

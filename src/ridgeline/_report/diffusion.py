@@ -10,7 +10,7 @@ from ridgeline._diffusion.batch import Sampling, Split
 from ridgeline._diffusion.fleet import DiffusionFleet
 from ridgeline._diffusion.xdit import xdit_flags, xdit_lacks
 from ridgeline._report.canvas import canvas_text
-from ridgeline._report.prices import basis_phrase, price_sentence, turn_sentence
+from ridgeline._report.prices import basis_phrase, price_sentence, turn_sentence, unpriced_sentence
 from ridgeline._report.render.document import Bullets, Code, Document, Facts, Paragraph, Section, Table
 from ridgeline._spec.diffusion_job import DiffusionJob
 
@@ -158,7 +158,8 @@ def _options_table(options: Sequence[DiffusionFleet], job: DiffusionJob) -> Tabl
 def diffusion_alerts(answer: DiffusionAnswer) -> list[str]:
     ranges = list(fleet_alerts(answer.options[0], answer.job)) if answer.options else []
     turn = [turn_sentence(answer.turn)] if answer.turn else []
-    return [*answer.caveats, *ranges, *turn]
+    unpriced = [unpriced_sentence(answer.unpriced_rivals)] if answer.unpriced_rivals else []
+    return [*answer.caveats, *ranges, *unpriced, *turn]
 
 
 def diffusion_assumptions(answer: DiffusionAnswer) -> list[str]:

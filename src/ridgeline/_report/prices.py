@@ -1,7 +1,9 @@
 """The words for the price behind an answer, which every command that prices shares."""
 
+from collections.abc import Sequence
+
 from ridgeline._base import show
-from ridgeline._spec.prices import PriceTurn, PriceUsed, Spread
+from ridgeline._spec.prices import PriceTurn, PriceUsed, Spread, UnpricedRival
 
 
 def basis_phrase(used: PriceUsed) -> str:
@@ -46,6 +48,11 @@ def price_sentence(used: PriceUsed) -> str:
         return f"{start}: the median of {spread.sellers} {used.way} offers, {spread_phrase(spread)}."
     market = f"; the market's median is {show.money(spread.median_usd)}" if spread and spread.sellers > 1 else ""
     return f"{start} {basis_phrase(used)}{market}."
+
+
+def unpriced_sentence(rivals: Sequence[UnpricedRival]) -> str:
+    wins = (f"{each.accelerator} wins below {show.money(each.wins_below_usd)} an hour" for each in rivals)
+    return f"A part with no price is not ranked: {show.listing(wins)}. Give prices with --prices FILE."
 
 
 def turn_sentence(turn: PriceTurn) -> str:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from ridgeline._base import show
 from ridgeline._base.errors import InputError, choose
 from ridgeline._base.option_table import ColumnChoices
+from ridgeline._base.units import HOUR_S
 from ridgeline._spec.assumption import PRICE_LIST, Assumption
 from ridgeline._spec.market import MARKET, Spread, market_price, market_spread, premium, voters, votes
 from ridgeline._spec.price_list import WAYS, Price, best_row, catalog_prices, credits_for, whole_quotes
@@ -48,6 +49,25 @@ class PriceTurn:
     rival_below_usd: float  # or once one of its own costs less
     sellers_of_both: int
     rival_cheaper_at: list[str]  # among those
+
+
+@dataclass(frozen=True)
+class UnpricedRival:
+    """A fleet that meets the targets, and could not be ranked."""
+
+    accelerator: str
+    accelerators: int
+    wins_below_usd: float  # an hour, for one accelerator
+
+
+def unpriced_rivals(winner_usd: float | None, fleets: Iterable[tuple[str, int, float | None]]) -> list[UnpricedRival]:
+    """From the likeliest to win. A fleet is its accelerator, their number, and its seconds if offline."""
+    rivals = [
+        UnpricedRival(key, many, winner_usd / many * HOUR_S / (whole_s or HOUR_S))
+        for key, many, whole_s in fleets
+        if winner_usd
+    ]
+    return sorted(rivals, key=lambda each: -each.wins_below_usd)
 
 
 @dataclass(frozen=True, kw_only=True)

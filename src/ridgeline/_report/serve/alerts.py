@@ -1,13 +1,13 @@
 """What could change the decision, which follows the verdict of `serve`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from ridgeline._base import show
-from ridgeline._report.prices import price_sentence, turn_sentence
+from ridgeline._report.prices import price_sentence, turn_sentence, unpriced_sentence
 from ridgeline._report.serve.money import api_sentence
 from ridgeline._report.serve.words import fleet_name, layout_name, replicas_name
 from ridgeline._serving.sizing.advice import Advice
-from ridgeline._serving.sizing.answer import ServingAnswer, UnpricedRival
+from ridgeline._serving.sizing.answer import ServingAnswer
 from ridgeline._serving.sizing.cheapest import Sizing
 from ridgeline._serving.sizing.fleet_option import FleetOption
 
@@ -55,11 +55,6 @@ def tenant_alerts(sizing: Sizing) -> Iterator[str]:
         )
 
 
-def _unpriced_sentence(rivals: Sequence[UnpricedRival]) -> str:
-    wins = (f"{each.accelerator} wins below {show.money(each.wins_below_usd)} an hour" for each in rivals)
-    return f"A part with no price is not ranked: {show.listing(wins)}. Give prices with --prices FILE."
-
-
 def _per_request_sentence(first: FleetOption, rival: FleetOption) -> str:
     less, more = (show.money(each.usd_per_million_requests) for each in (rival, first))
     times = show.number(rival.requests_per_s / first.requests_per_s)
@@ -80,7 +75,7 @@ def alerts(answer: ServingAnswer) -> Iterator[str]:
     if rival := answer.cheapest_per_request:
         yield _per_request_sentence(sizing.options[0], rival)
     if rivals := answer.unpriced_rivals:
-        yield _unpriced_sentence(rivals)
+        yield unpriced_sentence(rivals)
     if answer.turn:
         yield turn_sentence(answer.turn)
     if answer.price and rests_on_one_seller(answer):

@@ -10,18 +10,9 @@ from ridgeline._serving.sizing.fleet_option import FleetOption
 from ridgeline._serving.sizing.frontier import FrontierPoint, frontier
 from ridgeline._serving.sizing.token_costs import ApiComparison, TokenCosts, api_comparison, token_costs
 from ridgeline._serving.sizing.what_if import Hour, Scenario, SizeRange, day, scenarios, size_range
-from ridgeline._spec.prices import Prices, PriceTurn, PriceUsed
+from ridgeline._spec.prices import Prices, PriceTurn, PriceUsed, UnpricedRival, unpriced_rivals
 
 _WORTH_SAYING = 1.05  # times the cost of a request
-
-
-@dataclass(frozen=True)
-class UnpricedRival:
-    """A fleet that meets the targets, and could not be ranked."""
-
-    accelerator: str
-    accelerators: int
-    wins_below_usd: float  # an hour, for one accelerator
 
 
 @dataclass(frozen=True)
@@ -45,16 +36,9 @@ class ServingAnswer:
 
     @property
     def unpriced_rivals(self) -> list[UnpricedRival]:
-        """From the likeliest to win."""
         meeting = [each for each in self.sizing.options if each.meets_targets]
-        if not meeting or not (usd := meeting[0].cost_usd):
-            return []
-        rivals = [
-            UnpricedRival(each.accelerator, each.accelerators, usd / each.accelerator_hours)
-            for each in meeting
-            if each.usd_per_hour is None
-        ]
-        return sorted(rivals, key=lambda each: -each.wins_below_usd)
+        unpriced = [(each.accelerator, each.accelerators, each.offline_s) for each in meeting if not each.usd_per_hour]
+        return unpriced_rivals(meeting[0].cost_usd, unpriced) if meeting else []
 
     @property
     def cheapest_per_request(self) -> FleetOption | None:
