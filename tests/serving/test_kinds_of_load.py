@@ -86,3 +86,20 @@ def test_a_fault_is_called_mended_only_if_the_written_files_lack_it(command, tmp
     assert not serve(config=tmp_path / "out" / "serve.sh", **asked).config.faults
     unwritten = serve(config=command, write=tmp_path / "none", tpot="1ms", **asked)
     assert said(unwritten).startswith("As written") and "files written" not in said(unwritten)
+
+
+def test_of_models_that_fall_short_the_nearest_leads_and_not_the_smallest():
+    """For a token, the larger one reads 3B of its weights, and the smaller all 14B."""
+    result = serve("qwen3-14b,qwen3-30b-a3b", rate=0.1, tp=1, pp=1, tpot="1ms", simulate=500)
+    assert said(result).startswith("No model will do, and qwen3-30b-a3b comes nearest. No fleet in the layout given")
+
+
+def test_a_refusal_says_when_only_the_given_layout_was_tried():
+    asked = {"model": "llama-3.1-70b", "on": "l40s", "rate": 0.1, "simulate": 500}
+    assert "does not fit on l40s in the layout given" in said(serve(**asked, tp=1, pp=1))
+    assert serve(**asked).feasible
+
+
+def test_an_overloaded_fleet_names_its_hour_and_prices_no_tokens():
+    result = serve("llama-3.1-8b", rate=15, daily_peak=3, replicas=1, tp=1, simulate=1000)
+    assert "overloaded by 45 requests a second in the busiest hour" in said(result) and result.token_costs is None

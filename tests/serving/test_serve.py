@@ -148,7 +148,7 @@ def test_a_target_that_nothing_meets_is_named_with_the_best(cli):
 
 def test_a_tenant_is_named_as_the_owner_of_its_target(cli):
     run = cli(f"{SMALL} --tenant a:rate=5,ttft=1ms")
-    assert run.text.startswith("No fleet meets a's first-token target of 1 ms")
+    assert run.text.startswith("No fleet in the layout given meets a's first-token target of 1 ms")
 
 
 def test_a_model_that_does_not_fit_says_what_would(cli):

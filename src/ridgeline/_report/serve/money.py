@@ -11,7 +11,9 @@ def _per_million(usd: float) -> str:
 
 
 def token_costs_sentence(costs: TokenCosts) -> str:
-    inputs, outputs = (show.count(rate * HOUR_S) for rate in (costs.input_tokens_per_s, costs.output_tokens_per_s))
+    inputs, outputs = (
+        show.count(float(f"{rate * HOUR_S:.3g}")) for rate in (costs.input_tokens_per_s, costs.output_tokens_per_s)
+    )
     if not costs.usd_per_million_output:
         return f"A million tokens cost {_per_million(costs.usd_per_million_input)}, at {inputs} an hour."
     return (

@@ -33,6 +33,7 @@ from ridgeline._serving.sizing.judge import MARGIN, Target
 from ridgeline._serving.sizing.what_if import SizeRange
 from ridgeline._spec.models.checkpoint import asked_name
 from ridgeline._spec.prices import PriceUsed
+from ridgeline._spec.serving_job import LAYOUT_OPTIONS
 
 _MOST_FLEETS = 4  # in a short answer
 _LIMITS = {
@@ -50,16 +51,25 @@ def _misses(targets: Sequence[Target]) -> str:
     )
 
 
+def _when(sizing: Sizing) -> str:
+    return " in the busiest hour" if sizing.job.daily_peak else ""
+
+
+def _as_given(sizing: Sizing) -> str:
+    """Another layout was not tried, and may do."""
+    return " in the layout given" if any(getattr(sizing.job, name) for name in LAYOUT_OPTIONS) else ""
+
+
 def _shortfall(sizing: Sizing, best: FleetOption) -> str:
-    at, load = percentile_name(sizing.load), load_name(sizing.load)
+    at, load = percentile_name(sizing.load), load_name(sizing.load) + _when(sizing)
     if best.shortfall == "overloaded":
         most = show.number(best.capacity_requests_per_s)
         return f"{fleet_name(best)} would be overloaded by {load}: the queue grows without end above {most} a second."
     if nearest := sizing.nearest_miss:
         target = nearest.target
         return (
-            f"No fleet meets {target_phrase(target)} of {show.duration(target.target_s)} at {at}: the best that can "
-            f"be had is {show.duration(target.reached_s)}, on {nearest.accelerator}."
+            f"No fleet{_as_given(sizing)} meets {target_phrase(target)} of {show.duration(target.target_s)} at {at}: "
+            f"the best that can be had is {show.duration(target.reached_s)}, on {nearest.accelerator}."
         )
     if best.shortfall == "spares-down":
         return f"{fleet_name(best)} would carry {load}, but not with {show.plural(best.spares, 'replica')} down."
@@ -89,7 +99,7 @@ def _range_sentence(best: FleetOption, sizes: SizeRange | None) -> str:
 
 def verdict(sizing: Sizing, used: PriceUsed | None = None) -> str:
     if not sizing.options:
-        return f"{asked_name(sizing.model)} does not fit on {show.listing(sizing.refusals, 'or')}."
+        return f"{asked_name(sizing.model)} does not fit on {show.listing(sizing.refusals, 'or')}{_as_given(sizing)}."
     best, load = sizing.options[0], sizing.load
     if not best.meets_targets:
         return _shortfall(sizing, best)
@@ -100,7 +110,7 @@ def verdict(sizing: Sizing, used: PriceUsed | None = None) -> str:
         answers = f"{asked_name(sizing.model)} answers {load_name(load)}"
         return f"{answers} in {show.duration(taking_s)} on {fleet_name(best)}{total}."
     start = f"Serve {asked_name(sizing.model)} {'to' if load.clients else 'at'} {served_name(best, load)}"
-    start += " in the busiest hour" if sizing.job.daily_peak else ""
+    start += _when(sizing)
     whole = best.latency_s if sizing.job.deadline or not best.ttft_s else None
     named = ((best.ttft_s, "to the first token"), (best.tpot_s, "a token"), (whole, "for an answer"))
     times = show.listing(f"{judged(latency)} {what}" for latency, what in named if latency)
@@ -293,6 +303,13 @@ def _about_first(
     yield from (replace(section, shown="in-full") for section in extras)
 
 
+def _leading_model(sizing: Sizing) -> str:
+    name = asked_name(sizing.model)
+    if sizing.meets_targets:
+        return f"{name} is the largest model that {'meets the targets' if sizing.load.has_targets else 'will do'}."
+    return f"No model will do, and {name} comes nearest." if sizing.options else "No model fits."
+
+
 def serve_document(
     answer: ServingAnswer, alerts: Sequence[str], assumptions: Sequence[str], *, full: bool, launched: bool = False
 ) -> Document:
@@ -301,8 +318,8 @@ def serve_document(
     headline = verdict(sizing, answer.price) + "".join(
         _range_sentence(best, answer.size_range) for best in sizing.options[:1]
     )
-    if len(answer.sizings) > 1 and sizing.meets_targets:
-        headline = f"{asked_name(sizing.model)} is the largest model that meets the targets. {headline}"
+    if len(answer.sizings) > 1:
+        headline = f"{_leading_model(sizing)} {headline}"
     sections = [Section("Load", [Paragraph(traffic)])] if (traffic := _traffic(sizing)) else []
     sections.append(options_section(sizing, None if full else _MOST_FLEETS))
     sections += [_models_section(answer.sizings)] if len(answer.sizings) > 1 else []

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from ridgeline._base.progress import preview
 from ridgeline._serving.sizing.advice import Advice, advise
-from ridgeline._serving.sizing.cheapest import Sizing
+from ridgeline._serving.sizing.cheapest import Sizing, ranked
 from ridgeline._serving.sizing.fleet_option import FleetOption
 from ridgeline._serving.sizing.frontier import FrontierPoint, frontier
 from ridgeline._serving.sizing.token_costs import ApiComparison, TokenCosts, api_comparison, token_costs
@@ -69,11 +69,13 @@ def _turn(sizing: Sizing, prices: Prices) -> PriceTurn | None:
 
 
 def serving_answer(sizings: Sequence[Sizing], prices: Prices) -> ServingAnswer:
-    """The largest model that meets the targets leads; failing that, the smallest that fits."""
+    """The largest model that meets the targets leads; failing that the nearest, or the smallest if none fits."""
     if meeting := [each for each in sizings if each.meets_targets]:
         sizing = max(meeting, key=lambda each: each.model.parameters)
+    elif firsts := ranked(each.options[0] for each in sizings if each.options):
+        sizing = next(each for each in sizings if each.options and each.options[0] is firsts[0])
     else:
-        sizing = min(sizings, key=lambda each: (not each.options, each.model.parameters))
+        sizing = min(sizings, key=lambda each: each.model.parameters)
     if not sizing.options:
         return ServingAnswer(sizings, sizing)
     best = sizing.options[0]

@@ -40,7 +40,8 @@ class ApiComparison:
 
 
 def token_costs(sizing: Sizing, option: FleetOption, usd_per_hour: float | None) -> TokenCosts | None:
-    if not (usd_per_hour and option.input_tokens_per_s):
+    """None for a fleet that is overloaded, and so does not deliver its traffic."""
+    if not (usd_per_hour and option.input_tokens_per_s) or option.overloaded:
         return None
     peak, share = sizing.job.daily_peak or 1, option.prefill_share or 0.0
     inputs, outputs = option.input_tokens_per_s / peak, (option.output_tokens_per_s or 0.0) / peak
