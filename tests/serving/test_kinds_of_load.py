@@ -103,3 +103,16 @@ def test_a_refusal_says_when_only_the_given_layout_was_tried():
 def test_an_overloaded_fleet_names_its_hour_and_prices_no_tokens():
     result = serve("llama-3.1-8b", rate=15, daily_peak=3, replicas=1, tp=1, simulate=1000)
     assert "overloaded by 45 requests a second in the busiest hour" in said(result) and result.token_costs is None
+
+
+@pytest.mark.parametrize(
+    ("model", "on", "clients", "tokens", "ttft"),
+    [("llama-3.1-8b", "l40s", 32, 1000, "300ms"), ("qwen3-32b", "b200", 128, 1000, "1s")],
+)
+def test_no_budget_of_tokens_beats_the_search_for_clients(model, on, clients, tokens, ttft):
+    """With large chunks, clients fall into step and their prompts come together."""
+    asked = {"on": on, "concurrency": clients, "input_tokens": tokens, "ttft": ttft, "simulate": 4000}
+    pinned = [serve(model, **asked, max_num_batched_tokens=budget).options[0] for budget in (256, 1024, 4096)]
+    assert serve(model, **asked).options[0].accelerators <= min(
+        each.accelerators for each in pinned if each.meets_targets
+    )

@@ -154,7 +154,7 @@ class Failures:
         if run.start_ratio <= _BEYOND_TUNING:
             return False
         if new.max_num_batched_tokens < run.limits.max_num_batched_tokens:
-            return True
+            return not self.load.clients  # smaller chunks space clients out, whose prompts would else come together
         return self._chunk(new).prompts_per_s <= _QUICKER_READING * self._chunk(run.limits).prompts_per_s
 
     def _fails_likewise(self, run: _LateRun, new: Batching) -> bool:
