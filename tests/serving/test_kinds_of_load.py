@@ -106,12 +106,16 @@ def test_an_overloaded_fleet_names_its_hour_and_prices_no_tokens():
 
 
 @pytest.mark.parametrize(
-    ("model", "on", "clients", "tokens", "ttft"),
-    [("llama-3.1-8b", "l40s", 32, 1000, "300ms"), ("qwen3-32b", "b200", 128, 1000, "1s")],
+    ("model", "on", "clients", "engine", "ttft"),
+    [
+        ("llama-3.1-8b", "l40s", 32, "vllm", "300ms"),
+        ("qwen3-32b", "b200", 128, "vllm", "1s"),
+        ("llama-3.1-70b", "a100", 128, "trtllm", "500ms"),
+    ],
 )
-def test_no_budget_of_tokens_beats_the_search_for_clients(model, on, clients, tokens, ttft):
+def test_no_budget_of_tokens_beats_the_search_for_clients(model, on, clients, engine, ttft):
     """With large chunks, clients fall into step and their prompts come together."""
-    asked = {"on": on, "concurrency": clients, "input_tokens": tokens, "ttft": ttft, "simulate": 4000}
+    asked = {"on": on, "concurrency": clients, "engine": engine, "ttft": ttft, "simulate": 4000}
     pinned = [serve(model, **asked, max_num_batched_tokens=budget).options[0] for budget in (256, 1024, 4096)]
     assert serve(model, **asked).options[0].accelerators <= min(
         each.accelerators for each in pinned if each.meets_targets

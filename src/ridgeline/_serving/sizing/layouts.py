@@ -236,9 +236,9 @@ def _batching(job: ServingJob, replica: Replica) -> Batching:
     return replace(batching, max_num_seqs=both, max_num_batched_tokens=both)
 
 
-def _limits(job: ServingJob, replica: Replica, longest: Shape) -> list[Batching]:
+def _limits(job: ServingJob, replica: Replica, load: Load) -> list[Batching]:
     """The engine's own, then each step of the ladders that the user left open."""
-    longest_tokens, engine = int(longest.input_tokens + longest.output_tokens), ENGINES[replica.engine]
+    longest_tokens, engine = int(load.longest.input_tokens + load.longest.output_tokens), ENGINES[replica.engine]
     own = with_room_for(replica, _batching(job, replica), longest_tokens)
     sequences, budgets = [own.max_num_seqs], [own.max_num_batched_tokens]
     if engine.schedules and not job.max_num_seqs:
@@ -249,7 +249,7 @@ def _limits(job: ServingJob, replica: Replica, longest: Shape) -> list[Batching]
     capped = [(tokens, many) for many in sequences[1:] for tokens in sorted(budgets, reverse=True) if many <= tokens]
     pairs = dict.fromkeys([*((tokens, min(sequences[0], tokens)) for tokens in budgets), *capped])
     may_chunk = job.chunked_prefill is not False
-    limits = (
+    limits = [
         replace(
             own,
             max_num_seqs=many,
@@ -257,7 +257,13 @@ def _limits(job: ServingJob, replica: Replica, longest: Shape) -> list[Batching]
             enable_chunked_prefill=own.enable_chunked_prefill or (may_chunk and tokens != own.max_num_batched_tokens),
         )
         for tokens, many in pairs
-    )
+    ]
+    fits_one = (job.max_num_seqs or 1) <= longest_tokens < own.max_num_batched_tokens
+    if load.clients and budgets[1:] and fits_one and not own.enable_chunked_prefill:
+        # One whole prompt at a time spaces the clients out.
+        limits.append(
+            replace(own, max_num_seqs=min(sequences[0], longest_tokens), max_num_batched_tokens=longest_tokens)
+        )
     return list(dict.fromkeys(with_room_for(replica, each, longest_tokens) for each in limits))
 
 
@@ -272,7 +278,7 @@ def token_families(job: ServingJob, base: Replica, load: Load, constants: Consta
         deepens = attention_dp == 1 and not (job.tp and job.replicas)
         depths = [job.pp] if job.pp else [pp for pp in _DEPTHS if pp <= (base.model.body.layers if deepens else 1)]
         replicas = [replace(base, tp=tp, pp=pp, ep=ep, attention_dp=attention_dp) for pp in depths]
-        limits = _limits(job, replicas[0], load.longest)
+        limits = _limits(job, replicas[0], load)
         families.append(TokenFamily(replicas, limits, constants, load, offload_bytes=job.kv_offload or 0.0))
     return families
 
