@@ -120,3 +120,11 @@ def test_no_budget_of_tokens_beats_the_search_for_clients(model, on, clients, en
     assert serve(model, **asked).options[0].accelerators <= min(
         each.accelerators for each in pinned if each.meets_targets
     )
+
+
+@pytest.mark.parametrize("given", [{}, {"prefill_tp": 2}])
+def test_two_pools_for_clients_are_no_larger_than_a_pair_that_reads_one_prompt_at_a_time(given):
+    asked = {"on": "a100", "engine": "sglang", "concurrency": 128, "input_tokens": 3000, "ttft": "1s", "simulate": 4000}
+    pair = {"replicas": 9, "tp": 2, "pp": 1, "prefill_replicas": 7, "prefill_tp": 2, "prefill_max_num_seqs": 1}
+    pinned, found = (serve("qwen3-32b", **asked, **more).options[0] for more in (pair, {"pools": "separate"} | given))
+    assert pinned.meets_targets and found.meets_targets and found.accelerators <= pinned.accelerators

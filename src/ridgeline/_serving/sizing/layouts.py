@@ -17,7 +17,7 @@ from ridgeline._serving.engine.profiles import ENGINES, default_batching
 from ridgeline._serving.engine.replica import Batching, Replica
 from ridgeline._serving.launch.refusals import most_sequences, with_room_for
 from ridgeline._serving.simulator.priced_replica import BatchReplica, PricedReplica, TokenReplica
-from ridgeline._serving.traffic.load import Load, Phase, Shape
+from ridgeline._serving.traffic.load import Load, Phase
 from ridgeline._spec.model import Attention, Model
 from ridgeline._spec.serving_job import LIMIT_OPTIONS, PREFILL_OPTIONS, ServingJob
 

@@ -109,6 +109,32 @@ class TwoPools:
             decode = least_passing(lambda many: passes(prefill, many), 1, decode, decode) or decode
         return replace(fleet, replicas=prefill + decode, prefill_replicas=prefill)
 
+    def _one_at_a_time(self, prefill: Fleet) -> Fleet:
+        """Or the same pool, if its limits are given."""
+        family = next(family for family, replica in self.prefill.layouts if replica == prefill.replica)
+        tokens = prefill.batching.max_num_batched_tokens
+        for limits in family.limits if self.tunes else ():
+            if (limits.max_num_seqs, limits.max_num_batched_tokens) == (1, tokens):
+                return replace(prefill, priced=family.priced(prefill.replica, limits))
+        return prefill
+
+    def _for_clients(self, prefill: Fleet, decode: Fleet, allowed: float) -> Fleet | None:
+        """Clients whose prompts are read together come back together, which the pool's trial alone does not show.
+
+        Reading one prompt at a time parts them. Failing that, there must be readers for all that come at once.
+        """
+        if not (clients := self.judge.load.clients):
+            return None
+        singly, least = self._one_at_a_time(prefill), prefill.replicas
+        room = (allowed - self._decoding[0].size(decode)) / prefill.replica.accelerators - self.spares
+        most = least if self.prefill.replicas else int(min(room, clients))
+
+        def passes(readers: int) -> bool:
+            return not self.judge.miss(joined(replace(singly, replicas=readers), decode))
+
+        readers = least_passing(passes, least, most, least)
+        return joined(replace(singly, replicas=readers), decode) if readers else None
+
     def roughly(self, allowed: float = math.inf) -> Fleet | None:
         """By glances at each pool alone."""
         decode = self._decoding[0].roughly(allowed)
@@ -119,15 +145,19 @@ class TwoPools:
         """None if no pair passes within that many accelerators, spares included."""
         decoding, reading = self._decoding[0], self._reading[0]
         least_prefill = reading.hope(allowed) if allowed < math.inf else 0
+        best = None
         for missed in range(_MOST_PAIRS):
             self.short_of = "decode"
             if not (decode := decoding.fewest(allowed - least_prefill)):
-                return None
+                return best
             self.short_of = "prefill"
             if not (prefill := reading.fewest(allowed - decoding.size(decode))):
-                return None
+                return best
             if not (miss := self.judge.miss(fleet := joined(prefill, decode))):
                 return self._trimmed(fleet, was_blamed=missed > 0)
+            if miss.prefill_short and (grown := self._for_clients(prefill, decode, allowed)):
+                best = self._trimmed(grown, was_blamed=True)
+                allowed = (best.in_each_pool(self.spares) or best).accelerators - 1
             self._blame(miss, prefill, decode)
             least_prefill = reading.size(prefill)
-        return None
+        return best
