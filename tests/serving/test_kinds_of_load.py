@@ -128,3 +128,31 @@ def test_two_pools_for_clients_are_no_larger_than_a_pair_that_reads_one_prompt_a
     pair = {"replicas": 9, "tp": 2, "pp": 1, "prefill_replicas": 7, "prefill_tp": 2, "prefill_max_num_seqs": 1}
     pinned, found = (serve("qwen3-32b", **asked, **more).options[0] for more in (pair, {"pools": "separate"} | given))
     assert pinned.meets_targets and found.meets_targets and found.accelerators <= pinned.accelerators
+
+
+def test_as_many_clients_as_lanes_do_not_keep_to_their_caches_behind_a_round_robin():
+    """By hand, a turn meets each earlier one of its session once in eight: about a seventh of what repeats is found."""
+    asked = {"concurrency": 8, "turns": 4, "input_tokens": 4000, "tp": 1, "pp": 1, "replicas": 8, "simulate": 2000}
+    fleet = serve("llama-3.1-8b", **asked).options[0]
+    assert 0.1 < fleet.prefix_hit_share / fleet.best_hit_share < 0.25
+
+
+@pytest.mark.parametrize(
+    ("asked", "budget"),
+    [
+        ({"model": "qwen3-30b-a3b", "on": "l40s", "rate": 6, "input_tokens": 9000, "shared_prefix": 8000}, 16384),
+        (
+            {
+                "model": "llama-3.1-70b",
+                "on": "a100",
+                "tenant": ["a:rate=1,ttft=2s", "b:rate=3,ttft=5s,input_tokens=4000"],
+            },
+            4096,
+        ),
+    ],
+    ids=["experts gain by large chunks", "a better tier gains by prompts read alone"],
+)
+def test_a_larger_budget_of_tokens_does_not_beat_the_search(asked, budget):
+    asked = asked | {"ttft": "500ms", "tpot": "40ms", "simulate": 4000}
+    pinned = serve(**asked, max_num_batched_tokens=budget).options[0]
+    assert pinned.meets_targets and serve(**asked).options[0].accelerators <= pinned.accelerators

@@ -11,7 +11,7 @@ from math import inf, nextafter
 from typing import NamedTuple
 
 from ridgeline._serving.simulator.lanes import Pool, cells
-from ridgeline._serving.simulator.routing import Router
+from ridgeline._serving.simulator.routing import SHUFFLED, Router
 
 _ARRIVAL, _WAKE = 0, 1  # at one instant, arrivals go first
 
@@ -43,8 +43,13 @@ def run_clients(stages: Sequence[LoopStage], clients: int, in_sessions: bool = F
         elif (following := request + clients if in_sessions else next(unsent, count)) < count:
             send(0, following, at_s)
 
+    def policy(stage: LoopStage) -> str:
+        """Simulated clients can fall in step with a rotation, and always meet their own caches. Real ones drift."""
+        has_caches = in_sessions and stage is stages[0]
+        return SHUFFLED if has_caches and stage.router == "round-robin" else stage.router
+
     routers = [
-        Router(each.pool, min(each.lanes, count), each.router, partial(finished, stage))
+        Router(each.pool, min(each.lanes, count), policy(each), partial(finished, stage))
         for stage, each in enumerate(stages)
     ]
     for request in range(min(clients, count)):

@@ -10,7 +10,8 @@ from ridgeline._serving.simulator.lanes import Lane, OnFinish, Pool, cells
 from ridgeline._serving.traffic.prefixes import ROOT
 
 LANES_COMPARED = 8  # a router that looks at load compares this many lanes for each request, in rotation
-BLIND_ROUTERS = ("round-robin", "random")
+SHUFFLED = "shuffled"  # round-robin, with each round in an order of its own
+BLIND_ROUTERS = ("round-robin", "random", SHUFFLED)
 # The prefix-aware router follows a prefix that covers this share of the prompt, unless that lane is this much busier.
 _PREFIX_SHARE = 0.3
 _BUSIER_TIMES, _BUSIER_BY = 1.5, 4
@@ -29,6 +30,9 @@ def _drain(lane: Lane) -> None:
 
 def _blind_turns(count: int, lanes: int, router: str) -> np.ndarray:
     """The lane of the first request to come, of the second, and so on."""
+    if router == SHUFFLED:
+        rounds = np.tile(np.arange(lanes), (-(-count // lanes), 1))
+        return np.random.default_rng(0).permuted(rounds, axis=1).ravel()[:count]
     return np.random.default_rng(0).integers(lanes, size=count) if router == "random" else np.arange(count) % lanes
 
 

@@ -20,6 +20,7 @@ _BEYOND_TUNING = 1.15  # a miss by this factor is not cured by a budget of token
 _EFFICIENT_CHUNK = 2048  # tokens, above which a larger chunk only stalls decoding for longer
 _MORE_CACHE = 1.05  # less of a gain than this is taken to change nothing
 _QUICKER_READING = 1.02  # likewise, of the pace at which a larger budget reads prompts
+_MUCH_QUICKER_READING = 1.1  # that can make up for the longer stalls
 _FAR_MISS = 3.0  # times a target
 _FEW_PREEMPTIONS, _MANY_PREEMPTIONS = (
     0.03,
@@ -144,7 +145,9 @@ class Failures:
         if not old.mixes_phases or self.load.phase == "decode":
             return True
         if new.max_num_batched_tokens > old.max_num_batched_tokens:
-            return old.max_num_batched_tokens >= _EFFICIENT_CHUNK or run.pace_ratio > _BEYOND_TUNING
+            quicker = self._chunk(new).prompts_per_s / self._chunk(old).prompts_per_s  # experts gain most
+            is_efficient = old.max_num_batched_tokens >= _EFFICIENT_CHUNK and quicker <= _MUCH_QUICKER_READING
+            return is_efficient or run.pace_ratio > _BEYOND_TUNING
         old_s, new_s = self._chunk(old).step_s if old.enable_chunked_prefill else math.inf, self._chunk(new).step_s
         gain = run.decode_s * (1 / new_s - 1 / old_s)
         return new_s > _loosest(self.load, "tpot") and run.pace_ratio * (1 - gain) > 1
@@ -168,7 +171,9 @@ class Failures:
         if run.pace_ratio > 1 and no_smaller_batches and (same_chunks or self._paces_no_better(run, new)):
             return True
         # Lower limits make prompts wait longer, unless they spare recomputation or let each be read alone.
-        cap_helps = run.wants_cap or (self.load.phase == "prefill" and run.start_ratio <= _BEYOND_TUNING)
+        ranks_tenants = len(self.load.streams) > 1  # a prompt that is read alone waits for no lesser one in its batch
+        reads_alone = self.load.phase == "prefill" and (ranks_tenants or run.start_ratio <= _BEYOND_TUNING)
+        cap_helps = run.wants_cap or reads_alone
         no_larger_batches = same_batches or (many < old_many and not cap_helps)
         return run.start_ratio > 1 and no_larger_batches and (same_chunks or self._starts_no_sooner(run, new))
 
