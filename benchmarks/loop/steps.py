@@ -13,7 +13,7 @@ from ridgeline._api.calibrate import calibrate
 from ridgeline._api.measure import measure
 from ridgeline._api.validate import validate
 from ridgeline._base import show
-from ridgeline._spec.machine_file import read_machine_file, write_machine_file
+from ridgeline._spec.machine_file import machine_file_text, read_machine_file
 
 MOST_BEFORE, MOST_AFTER = 0.25, 0.10
 FIGURES = {  # the name, and what turns the column into its unit
@@ -28,7 +28,7 @@ def measure_machine(hardware):
     """Returns how many processes have cores of their own. Each counts as one accelerator."""
     found = measure(out=hardware)
     processes = max(found.host.cores // found.compute.compute_units, 1)
-    write_machine_file(hardware, replace(read_machine_file(hardware), count=processes))
+    hardware.write_text(machine_file_text(replace(read_machine_file(hardware), count=processes)), encoding="utf-8")
     print(f"{found.host.cpu}, {show.plural(found.compute.compute_units, 'thread')}, torch {found.versions['torch']}")
     return processes
 

@@ -96,3 +96,15 @@ def test_only_a_jobs_own_modules_ask_what_kind_it_is():
 def test_the_page_names_no_kind_of_job():
     for path in (SOURCE / "_ui/static").glob("*.js"):
         assert not [name for name in JOBS if f'"{name}"' in path.read_text("utf-8")], path.name
+
+
+def test_what_the_benchmarks_and_tools_import_is_there():
+    """No test runs them, so a name that only they use looks dead."""
+    root, missing = Path(__file__).parents[2], []
+    for path in (*root.glob("benchmarks/**/*.py"), *root.glob("tools/*.py")):
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("ridgeline"):
+                names = [each.name for each in node.names]
+                module = __import__(node.module, fromlist=names)
+                missing += [f"{path.name}: {name}" for name in names if not hasattr(module, name)]
+    assert missing == []
