@@ -36,9 +36,7 @@ class DiffusionAnswer:
 
     @property
     def unpriced_rivals(self) -> list[UnpricedRival]:
-        meeting = [each for each in self.options if each.meets_targets]
-        unpriced = [(each.accelerator, each.accelerators, each.offline_s) for each in meeting if not each.usd_per_hour]
-        return unpriced_rivals(meeting[0].offline_usd or meeting[0].usd_per_hour, unpriced) if meeting else []
+        return unpriced_rivals(self.options)
 
 
 def changes_to_try(job: DiffusionJob, node: Node, fleet: DiffusionFleet | None) -> Iterator[Settings]:

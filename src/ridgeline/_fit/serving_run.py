@@ -10,7 +10,7 @@ from ridgeline._serving.engine.costs import IterationCosts, LaneTotals
 from ridgeline._serving.engine.iteration import replica_costs, replica_usage
 from ridgeline._serving.simulator import request_work as demand
 from ridgeline._serving.simulator.benchmark import Timings
-from ridgeline._serving.simulator.fleet import Fleet, serve_apart, serve_requests
+from ridgeline._serving.simulator.fleet import Fleet, serve_requests
 from ridgeline._serving.simulator.priced_replica import TokenReplica
 from ridgeline._serving.simulator.scheduler import Scheduler
 from ridgeline._serving.traffic.requests import Requests
@@ -90,10 +90,7 @@ def _figures(benchmark: Benchmark, timings: Timings, constants: Constants) -> di
 def simulate(benchmark: Benchmark, constants: Constants) -> Simulated:
     requests = benchmark.traffic.draw()
     fleet = _fleet(benchmark, requests, constants)
-    if benchmark.prefill:
-        served = serve_apart(fleet, requests, benchmark.clients, connect_s(benchmark, constants))
-    else:
-        served = serve_requests(fleet, requests, benchmark.clients)
+    served = serve_requests(fleet, requests, benchmark.clients, connect_s=connect_s(benchmark, constants))
     timings = _past_warm_up(served.timings, benchmark.traffic.warm_up)
     figures = _figures(benchmark, timings, constants)
     *prefill, work = (

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 from ridgeline._base import show
 from ridgeline._base.errors import InputError, choose
@@ -60,12 +60,32 @@ class UnpricedRival:
     wins_below_usd: float  # an hour, for one accelerator
 
 
-def unpriced_rivals(winner_usd: float | None, fleets: Iterable[tuple[str, int, float | None]]) -> list[UnpricedRival]:
-    """From the likeliest to win. A fleet is its accelerator, their number, and its seconds if offline."""
+class RentedFleet(Protocol):
+    @property
+    def accelerator(self) -> str: ...
+    @property
+    def accelerators(self) -> int: ...
+    @property
+    def meets_targets(self) -> bool: ...
+    @property
+    def usd_per_hour(self) -> float | None: ...
+    @property
+    def offline_s(self) -> float | None: ...
+
+
+def unpriced_rivals(ranked: Iterable[RentedFleet]) -> list[UnpricedRival]:
+    """Of the first fleet, from the likeliest to win. An offline job pays for its whole time."""
+    meeting = [(each, (each.offline_s or HOUR_S) / HOUR_S) for each in ranked if each.meets_targets]
+    if not meeting:
+        return []
+    winner, winner_hours = meeting[0]
+    if not winner.usd_per_hour:
+        return []
+    winner_usd = winner.usd_per_hour * winner_hours
     rivals = [
-        UnpricedRival(key, many, winner_usd / many * HOUR_S / (whole_s or HOUR_S))
-        for key, many, whole_s in fleets
-        if winner_usd
+        UnpricedRival(each.accelerator, each.accelerators, winner_usd / each.accelerators / hours)
+        for each, hours in meeting
+        if not each.usd_per_hour
     ]
     return sorted(rivals, key=lambda each: -each.wins_below_usd)
 

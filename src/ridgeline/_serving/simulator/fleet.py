@@ -138,8 +138,7 @@ def _decode_pool(fleet: Fleet, requests: Requests) -> tuple[Pool, int, str]:
     return fleet.priced.decode_pool(requests), fleet.decode_replicas * fleet.priced.lanes, router
 
 
-def serve_apart(fleet: Fleet, requests: Requests, clients: int | None, connect_s: float = 0.0) -> Served:
-    """The clients' first requests are let in one at a time, `connect_s` apart."""
+def _serve_apart(fleet: Fleet, requests: Requests, clients: int | None, connect_s: float) -> Served:
     prefill = _first_pool(fleet, fleet.prefill_priced, requests.unanswered())
     lanes = fleet.prefill_replicas * fleet.prefill_priced.lanes
     links = Links(prefill, fleet.prefill_priced, fleet.priced)
@@ -160,10 +159,15 @@ def _in_sessions(requests: Requests) -> bool:
     return requests.warms_up is not None
 
 
-def serve_requests(fleet: Fleet, requests: Requests, clients: int | None = None, prefilled: bool = False) -> Served:
-    """With `clients`, a closed loop. With `prefilled`, the fleet is a decode pool alone."""
+def serve_requests(
+    fleet: Fleet, requests: Requests, clients: int | None = None, prefilled: bool = False, connect_s: float = 0.0
+) -> Served:
+    """With `clients`, a closed loop. With `prefilled`, the fleet is a decode pool alone.
+
+    Separate pools let the clients' first requests in one at a time, `connect_s` apart.
+    """
     if fleet.prefill_replicas:
-        return serve_apart(fleet, requests, clients)
+        return _serve_apart(fleet, requests, clients, connect_s)
     if prefilled:
         pool, lanes, router = _decode_pool(fleet, requests)
     else:

@@ -36,9 +36,7 @@ class ServingAnswer:
 
     @property
     def unpriced_rivals(self) -> list[UnpricedRival]:
-        meeting = [each for each in self.sizing.options if each.meets_targets]
-        unpriced = [(each.accelerator, each.accelerators, each.offline_s) for each in meeting if not each.usd_per_hour]
-        return unpriced_rivals(meeting[0].cost_usd, unpriced) if meeting else []
+        return unpriced_rivals(self.sizing.options)
 
     @property
     def cheapest_per_request(self) -> FleetOption | None:

@@ -197,27 +197,28 @@ class FleetSearch:
         sure = self._with_spares(self.pool(backed, 1)) if backed and backed is not best else None
         return Found(self._with_spares(self.pool(best, 1)), backed=sure)
 
+    def _enough(self, one: Fleet, rival: Fleet, accelerators: int) -> Fleet | None:
+        """Such replicas that meet the targets, unless the rival's use no more hours. `accelerators` is a guess."""
+        if not rival.prefill_replicas and self._offline.cost(rival.priced) <= self._offline.cost(one.priced):
+            return None
+        fleet = self.replicas_for(one, max(accelerators / one.accelerators, 1))
+        return fleet if fleet and self.judge.confirms(self.without_spares(fleet)) else None
+
     def _in_fewest_hours(self, smallest: Found, thriftiest: Found) -> Found:
         """Of the smallest fleet that meets an offline job's targets, and enough of the thriftiest replicas."""
-        fleets = [fleet for fleet in (smallest.fleet, smallest.backed) if fleet]
-        for one, rival in ((thriftiest.fleet, smallest.fleet), (thriftiest.backed, smallest.backed or smallest.fleet)):
-            if not one or (
-                not rival.prefill_replicas and self._offline.cost(rival.priced) <= self._offline.cost(one.priced)
-            ):
-                continue
-            enough = self.replicas_for(one, max(smallest.fleet.accelerators / one.accelerators, 1))
-            if enough and self.judge.confirms(self.without_spares(enough)):
-                fleets.append(enough)
+        small = [fleet for fleet in (smallest.fleet, smallest.backed) if fleet]
+        pairs = (thriftiest.fleet, small[0]), (thriftiest.backed, small[-1])
+        tried = (self._enough(one, rival, smallest.fleet.accelerators) for one, rival in pairs if one)
+        if not (others := [fleet for fleet in tried if fleet and fleet not in small]):
+            return smallest
 
         def cost(fleet: Fleet) -> float:
             """A larger fleet must save more than the margin."""
             elapsed_s = self.judge.full_run(self.without_spares(fleet)).timings.elapsed_s
-            return fleet.accelerators * elapsed_s * (1 + self.judge.margin(fleet) + MARGIN * (fleet not in first))
+            margin = self.judge.margin(fleet) + (0.0 if fleet in small else MARGIN)
+            return fleet.accelerators * elapsed_s * (1 + margin)
 
-        first = smallest.fleet, smallest.backed
-        if all(fleet in first for fleet in fleets):
-            return smallest
-        ranked = sorted(fleets, key=cost)
+        ranked = sorted([*small, *others], key=cost)
         backed = next((fleet for fleet in ranked if not unbacked_layouts(fleet)), None)
         best = smallest if ranked[0] is smallest.fleet else Found(ranked[0])
         return best._replace(backed=None if backed is ranked[0] else backed)
