@@ -1,5 +1,6 @@
 """The calibration file, as saved by the first release and as damaged since."""
 
+import json
 import tomllib
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from ridgeline._base.files import DATA
 from ridgeline._cost.calibration import calibrated, calibration_notes, load_constants, own_width
 from ridgeline._cost.calibration_file import Calibration
 from ridgeline._cost.constants import default_constants
+from ridgeline._cost.traits import trait_words
 
 RELEASE = tomllib.loads((DATA / "first-calibrations.toml").read_text())
 SAVED = Path(__file__).with_name("calibration-format-1.toml")
@@ -110,3 +112,18 @@ def test_a_failed_calibration_replaces_nothing_but_may_gather_runs(tmp_path):
     assert ridgeline.calibrate(one, out=growing).out == growing
     assert ridgeline.calibrate(two, out=growing).out is None
     assert ridgeline.calibrate([growing, two], out=growing).out == growing
+
+
+def test_what_old_runs_vouched_for_in_words_is_still_vouched_for(tmp_path):
+    def doubted(calibration):
+        asked = {"on": "h100", "accelerators": 64, "stack": "torchtitan", "calibration": calibration}
+        return [
+            warning for warning in ridgeline.train("qwen3-next-80b-a3b", **asked).warnings if "recurrent" in warning
+        ]
+
+    assert doubted(SAVED)
+    assert not doubted(edited(tmp_path, '"torchtitan"]', '"torchtitan", "recurrent or sparse attention"]'))
+    every = edited(tmp_path, '"torchtitan"]', f'"torchtitan", {json.dumps(list(RELEASE["traits"]))[1:]}')
+    covers = load_constants(every).calibration.backing["training"].covers
+    assert covers[2:] == list(RELEASE["traits"].values())
+    assert all(trait_words(key) != key for key in covers[2:])  # each is a key that today's code knows

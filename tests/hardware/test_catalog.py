@@ -1,12 +1,15 @@
 import csv
 import io
 
+import msgspec
 import pytest
 
 from ridgeline._base.errors import InputError
+from ridgeline._base.files import bundled_toml
 from ridgeline._base.units import MIB
 from ridgeline._spec import catalog_entries
 from ridgeline._spec.catalog import accelerators, build_cluster, find_node, find_nodes, nodes, resize_node, weak_figures
+from ridgeline._spec.catalog_schema import AcceleratorEntry, FacilityTables, NodeEntry
 from ridgeline._spec.price_list import catalog_prices
 
 
@@ -135,3 +138,19 @@ def test_bad_input(cli, words, message):
 def test_a_server_of_sixteen_nvlink_gpus_is_switched_and_bridged_pairs_are_not():
     assert resize_node(find_node("v100-sxm-32gb"), 16).accelerator.scale_up_domain == 16
     assert resize_node(find_node("h100-nvl"), 4).accelerator.scale_up_domain == 2
+
+
+@pytest.mark.parametrize(
+    ("name", "schema"),
+    [
+        ("hardware/accelerators", dict[str, AcceleratorEntry]),
+        ("hardware/nodes", dict[str, NodeEntry]),
+        ("facility", FacilityTables),
+    ],
+)
+def test_a_bundled_table_has_no_key_that_would_go_unread(name, schema):
+    table = bundled_toml(name)
+    if schema == dict[str, AcceleratorEntry]:
+        passed_on = set(catalog_entries._AS_WRITTEN) - set(AcceleratorEntry.__annotations__)
+        table = {key: {field: entry[field] for field in entry.keys() - passed_on} for key, entry in table.items()}
+    assert msgspec.convert(table, schema) == table  # converting drops the keys that a schema lacks

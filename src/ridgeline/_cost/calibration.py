@@ -13,6 +13,7 @@ from ridgeline._base.arrays import Values
 from ridgeline._base.errors import InputError, Problem
 from ridgeline._cost.constants import Constants, declaration_of, declarations, default_constants, generic_name
 from ridgeline._cost.migration import migrated_values
+from ridgeline._cost.traits import trait_words
 
 if TYPE_CHECKING:
     from ridgeline._cost.calibration_file import Calibration
@@ -64,7 +65,10 @@ def calibration_notes(constants: Constants) -> list[str]:
         return []
     if not calibration.backing and not calibration.constants:
         return [f"{file} holds too few runs to be calibrated on, so the constants are the defaults."]
-    held = [f"{runs_text(kind, its.runs)} ({', '.join(its.covers)})" for kind, its in calibration.backing.items()]
+    held = [
+        f"{runs_text(kind, its.runs)} ({', '.join(map(trait_words, its.covers))})"
+        for kind, its in calibration.backing.items()
+    ]
     notes = [f"This is calibrated on your runs, from {file}: {show.listing(held) or 'none is listed'}."]
     gone = [name for name in migrated_values(calibration) if not _is_declared(name)]
     if gone or calibration.defaults != defaults_digest():

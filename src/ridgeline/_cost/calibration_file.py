@@ -7,7 +7,7 @@ true, so any later release can fit them again.
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from ridgeline._base import limits, show
 from ridgeline._base.errors import InputError
@@ -15,6 +15,7 @@ from ridgeline._base.files import read_versioned_toml
 from ridgeline._base.options import check
 from ridgeline._base.outputs import CALIBRATION, write_output
 from ridgeline._base.schemas import Options, Whole
+from ridgeline._cost.migration import migrated_trait
 
 FORMAT = 1
 _HEADING = "# From `ridgeline calibrate`. Use it with --calibration, or pass it to `calibrate` again with more runs.\n"
@@ -32,7 +33,7 @@ class Backing(Options):
     """What the runs of one kind vouch for."""
 
     runs: Whole
-    covers: list[str]  # accelerators, stacks, engines and features
+    covers: list[Annotated[str, AfterValidator(migrated_trait)]]  # accelerators, stacks, engines and features
     most_accelerators: Whole
     spread: dict[str, ResidualSpread] = Field(default_factory=dict)  # by measured column
 

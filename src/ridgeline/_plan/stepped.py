@@ -10,7 +10,7 @@ from ridgeline._base import show
 from ridgeline._base.categories import Category
 from ridgeline._base.quantity import Quantity
 from ridgeline._base.rerun import Settings
-from ridgeline._cost.network.routing import NO_MEASURED_TABLE
+from ridgeline._cost.network.routing import fabric_doubts
 from ridgeline._plan import sizing
 from ridgeline._plan.basis import Basis
 from ridgeline._plan.chain.feed import Feed, feed_run
@@ -82,11 +82,6 @@ def _held_bytes(pace: Pace, fed: Feed, recovery: Recovery, defaults: Defaults) -
     return held_bytes
 
 
-def _hardware_warnings(cluster: Cluster) -> list[str]:
-    unmeasured = cluster.nodes > 1 and (cluster.routing == "ecmp" or cluster.oversubscription > 1)
-    return [*weak_figures(cluster.node), *([NO_MEASURED_TABLE] if unmeasured else [])]
-
-
 @dataclass(frozen=True, kw_only=True)
 class SteppedJob(Job):
     pace: Pace
@@ -124,7 +119,8 @@ class SteppedJob(Job):
         breakdown_s: dict[Category, float] = {**pace.breakdown_s, "data": fed.stalled_s / pace.steps}
         mean_step_s = sum(breakdown_s.values())
         own["assumptions"] = (*own["assumptions"], *cluster.assumptions, *defaults.used, *slowed.assumptions)
-        own["warnings"] = (*defaults.warnings, *workload.model.notes, *own["warnings"], *_hardware_warnings(cluster))
+        of_hardware = (*weak_figures(cluster.node), *fabric_doubts(cluster))
+        own["warnings"] = (*defaults.warnings, *workload.model.notes, *own["warnings"], *of_hardware)
         own["alerts"] = (*defaults.warnings, *own["alerts"])
         job = cls(
             workload=workload,

@@ -15,7 +15,7 @@ def basis_phrase(used: PriceUsed) -> str:
         return "at an analyst's modelled price"
     if used.kind != "own":
         return f"at {used.provider}'s {way}list price"
-    if used.provider.startswith(used.basis):
+    if not used.vendor_named:
         return f"at the {way}quote in {used.provider}"
     return f"at {used.provider}'s {way}quote"
 

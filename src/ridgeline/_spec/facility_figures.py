@@ -1,12 +1,13 @@
 """Reads the sourced defaults of a site and its costs, and keeps a list of those that an answer used."""
 
-from collections.abc import Mapping
+from typing import Literal, cast
 
 from ridgeline._base import units
-from ridgeline._base.files import JsonObject, bundled_toml
+from ridgeline._base.files import bundled_toml
 from ridgeline._base.option_table import OptionTable
 from ridgeline._base.quantity import Quantity, Unit
 from ridgeline._spec.assumption import Assumption, Citation, guess
+from ridgeline._spec.catalog_schema import FacilityTables, Sourced, SpecialFigure
 
 _KINDS: dict[str, tuple[units.Kind, Unit]] = {
     "number": (units.COUNT, "number"),
@@ -17,8 +18,8 @@ _KINDS: dict[str, tuple[units.Kind, Unit]] = {
 }
 
 
-def facility_data() -> JsonObject:
-    return bundled_toml("facility")
+def facility_data() -> FacilityTables:
+    return cast(FacilityTables, bundled_toml("facility"))
 
 
 def regions() -> list[str]:
@@ -26,7 +27,7 @@ def regions() -> list[str]:
     return sorted({*site["usd_per_kwh"]["for"], *site["carbon_g_per_kwh"]["for"]})
 
 
-def cite(entry: Mapping[str, str]) -> Citation:
+def cite(entry: Sourced) -> Citation:
     if entry["confidence"] == "assumption":
         return guess(entry.get("source", "no source found"))
     return Citation(f"{entry['source']} ({entry['confidence']})")
@@ -43,10 +44,11 @@ class Figures:
         """`case` picks the default of a cooling method, a region or a kind of work, if it has its own."""
         if (value := getattr(self._given, name)) is not None:
             return value
-        entry = facility_data()[self._table.rpartition(".")[2]][name]
+        entry = facility_data()[cast(Literal["site", "supply", "cost"], self._table.rpartition(".")[2])][name]
         what = entry["what"]
-        if (special := entry.get("for", {}).get(case)) is not None:
-            entry = entry | entry.get("cases", {}) | (special if isinstance(special, dict) else {"value": special})
+        if case and (special := entry.get("for", {}).get(case)) is not None:
+            own = special if isinstance(special, dict) else SpecialFigure(value=special)
+            entry = {**entry, **entry.get("cases", {}), **own}
             what = f"{what} ({case})"
         kind, unit = _KINDS[entry["kind"]]
         value = units.parse(entry["value"], kind, allow_zero=True)

@@ -250,6 +250,7 @@ def read_prices(path: Path, own_keys: Collection[str], chosen: ColumnChoices = (
                 accelerator=offer.key,
                 kind="own",
                 provider=offer.provider,
+                vendor_named=bool(offer.provider),
                 instance=offer.instance,
                 count=int(offer.count),
                 region=regions[row],

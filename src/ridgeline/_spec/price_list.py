@@ -39,6 +39,7 @@ class Price:
     purchase_usd: float | None = None
     includes_host: bool = False  # in the purchase price
     provenance: Provenance
+    vendor_named: bool = field(default=True, repr=False)  # if not, `provider` is where in a user's file it stands
     credit: str = field(default="", repr=False)  # what its licence asks to be shown
 
     def hourly_usd(self, way: str) -> float | None:
@@ -68,6 +69,7 @@ def catalog_prices() -> tuple[Price, ...]:
             accelerator=row["accelerator"],
             kind=row["kind"],
             provider=row["provider"],
+            vendor_named=True,
             instance=row["instance"],
             count=int(row["count"]),
             region=row["region"],

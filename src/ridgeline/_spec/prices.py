@@ -33,6 +33,7 @@ class PriceUsed:
     basis: str  # market, spot, reserved, a provider's list or the name of the user's file
     kind: str  # market, rental, earlier, modelled or own
     provider: str  # "market" for a median
+    vendor_named: bool  # if not, `provider` is where in the user's file the quote stands
     way: str
     usd_per_hour: float
     sellers: list[str]  # those on whom the price rests; none for an analyst's model
@@ -135,6 +136,7 @@ class Prices:
             basis=self.basis,
             kind=quote.kind,
             provider=quote.provider,
+            vendor_named=quote.vendor_named,
             way=way,
             usd_per_hour=usd,
             sellers={MARKET: list(votes(key, way)), "modelled": []}.get(quote.kind, [quote.provider]),

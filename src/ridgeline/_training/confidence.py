@@ -9,13 +9,11 @@ from ridgeline._cost.calibration import own_runs_cover
 from ridgeline._cost.constants import Constants
 from ridgeline._cost.kernels import native_format
 from ridgeline._cost.ranges import range_factor
+from ridgeline._cost.traits import trait_words
 from ridgeline._spec.model import Attention, Recurrent
 from ridgeline._training.setup import Setup
 from ridgeline._training.stacks import stacks
 from ridgeline._training.step import Step
-
-_DIFFUSION = "a diffusion model"
-_NOVEL_LAYERS = "recurrent or sparse attention"
 
 
 def features(setup: Setup) -> list[str]:
@@ -23,13 +21,13 @@ def features(setup: Setup) -> list[str]:
     novel = any(isinstance(layer, Recurrent) or (isinstance(layer, Attention) and layer.top_k) for layer in layers)
     recipe = setup.recipe
     uses = {
-        _NOVEL_LAYERS: novel,
-        _DIFFUSION: setup.model.kind == "diffusion",
-        "LoRA": setup.lora_rank,
+        "novel-layers": novel,
+        "diffusion": setup.model.kind == "diffusion",
+        "lora": setup.lora_rank,
         "offload": setup.offload,
-        "preference pairs": recipe.objective != "sft",
-        "Muon": recipe.optimizer == "muon",
-        f"the {recipe.schedule} schedule": recipe.schedule != "1f1b",
+        "preference-pairs": recipe.objective != "sft",
+        "muon": recipe.optimizer == "muon",
+        f"schedule-{recipe.schedule}": recipe.schedule != "1f1b",
     }
     return [name for name, used in uses.items() if used]
 
@@ -51,13 +49,13 @@ def unvalidated(setup: Setup, constants: Constants) -> list[str]:
 
 def caveats(setup: Setup, constants: Constants) -> list[str]:
     accelerator, stack, model = setup.cluster.accelerator, setup.stack.name, setup.model
-    gaps, found = unvalidated(setup, constants), []
+    missing, found = unvalidated(setup, constants), []
+    gaps = [trait_words(key) for key in missing if key != "diffusion"]
     if not constants.get("training.runs", stack) and not own_runs_cover(constants, "training", stack):
-        gaps += [] if _DIFFUSION in gaps else [f"the {stack} stack"]
+        gaps += [] if "diffusion" in missing else [f"the {stack} stack"]
         if stack not in stacks():
             found.append(f"The stack {stack!r} is unknown, and gets the generic profile. {suggest(stack, stacks())}")
-    if _DIFFUSION in gaps:  # the few that there are, `validate` scores and nothing is fitted on
-        gaps.remove(_DIFFUSION)
+    if "diffusion" in missing:  # the few that there are, `validate` scores and nothing is fitted on
         found.append(
             "Only nine measured runs train a diffusion model, in NeMo and MaxDiffusion, so the range is wider. Latents "
             "and prompts are taken as encoded beforehand."

@@ -209,7 +209,7 @@ def range_profile(cluster: Cluster) -> str:
 
 def traits(cluster: Cluster) -> list[str]:
     """What a user's own runs must have had, to vouch for a collective over the whole cluster."""
-    return [cluster.accelerator.key, "across nodes" if cluster.accelerators > cluster.domain else "within a node"]
+    return [cluster.accelerator.key, "across-nodes" if cluster.accelerators > cluster.domain else "within-node"]
 
 
 def range_factor(cluster: Cluster, constants: Constants) -> float:

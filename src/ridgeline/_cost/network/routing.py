@@ -19,6 +19,12 @@ NO_MEASURED_TABLE = (
 )
 
 
+def fabric_doubts(cluster: Cluster) -> list[str]:
+    """For a job whose time depends on this model."""
+    collides = cluster.routing == "ecmp" or cluster.oversubscription > 1
+    return [NO_MEASURED_TABLE] if collides and cluster.accelerators > cluster.domain else []
+
+
 @lru_cache(maxsize=4096)
 def busiest_link_flows(flows: int, uplinks: float, bundles: float) -> float:
     """The expected count on the busiest link, when `flows` are hashed over `uplinks` in each of `bundles`.

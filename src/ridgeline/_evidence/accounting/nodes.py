@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterable, Iterator
 
+import msgspec
+
 from ridgeline._base import limits
 from ridgeline._base.errors import InputError
 from ridgeline._base.tables.header import split_rows
@@ -21,6 +23,30 @@ _SAVED_HEADER = re.compile(r'([,;])"?GRES\b|\bGRES"?([,;])')  # by a spreadsheet
 _LONGEST_LINE = 100_000  # within the csv module's limit on a cell
 
 _Entry = tuple[list[str], str, Iterable[str]]  # names, their Gres, and their partitions
+
+
+class _SlurmNode(msgspec.Struct):
+    name: str
+    gres: str | None = None
+    partitions: list[str] | None = None
+
+
+class _SinfoNodes(msgspec.Struct):
+    nodes: list[str]
+
+
+class _SinfoGres(msgspec.Struct):
+    total: str
+
+
+class _SinfoPartition(msgspec.Struct):
+    name: str
+
+
+class _SinfoRow(msgspec.Struct):
+    nodes: _SinfoNodes
+    gres: _SinfoGres
+    partition: _SinfoPartition
 
 
 def _merged(entries: Iterable[_Entry]) -> list[ListedNode]:
@@ -75,10 +101,10 @@ def _from_sinfo(text: str, source: str) -> Iterator[_Entry]:
 
 
 def _from_reply(reply: SlurmReply) -> Iterator[_Entry]:
-    for node in reply.nodes or ():
-        yield [str(node["name"])], node.get("gres") or "", node.get("partitions") or ()
-    for row in reply.sinfo or ():
-        yield list(map(str, row["nodes"]["nodes"])), row["gres"]["total"], [row["partition"]["name"]]
+    for node in (msgspec.json.decode(raw, type=_SlurmNode) for raw in reply.nodes or ()):
+        yield [node.name], node.gres or "", node.partitions or ()
+    for row in (msgspec.json.decode(raw, type=_SinfoRow) for raw in reply.sinfo or ()):
+        yield row.nodes.nodes, row.gres.total, [row.partition.name]
 
 
 def _checked(nodes: list[ListedNode], source: str) -> list[ListedNode]:
@@ -93,8 +119,9 @@ def _checked(nodes: list[ListedNode], source: str) -> list[ListedNode]:
 def nodes_in_reply(reply: SlurmReply, source: str) -> list[ListedNode]:
     try:
         return _checked(_merged(_from_reply(reply)), source)
-    except (KeyError, TypeError, AttributeError):
-        raise InputError(f"{source}: does not list nodes as Slurm's JSON does. Run: {SINFO_COMMAND}") from None
+    except msgspec.ValidationError as error:
+        cause = f"does not list nodes as Slurm's JSON does: {error}"
+        raise InputError(f"{source}: {cause}. Run: {SINFO_COMMAND}") from None
 
 
 def lists_nodes(text: str) -> bool:

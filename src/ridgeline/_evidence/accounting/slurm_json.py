@@ -5,7 +5,6 @@ from collections.abc import Iterator
 import msgspec
 
 from ridgeline._base.errors import InputError
-from ridgeline._base.files import JsonObject
 from ridgeline._evidence.accounting.sacct_text import Row
 
 HEADINGS = (
@@ -75,8 +74,8 @@ class _SacctJob(msgspec.Struct):
 
 class SlurmReply(msgspec.Struct):
     jobs: list[msgspec.Raw] | None = None
-    nodes: list[JsonObject] | None = None
-    sinfo: list[JsonObject] | None = None
+    nodes: list[msgspec.Raw] | None = None
+    sinfo: list[msgspec.Raw] | None = None
 
 
 def parse_reply(text: str, source: str) -> SlurmReply | None:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from ridgeline._base import show
 from ridgeline._cost.calibration import calibration_notes
-from ridgeline._cost.network.routing import NO_MEASURED_TABLE
+from ridgeline._cost.network.routing import fabric_doubts
 from ridgeline._report.prices import turn_sentence
 from ridgeline._report.tables import columns_sentence
 from ridgeline._report.train.words import hardware_text, part_of
@@ -32,8 +32,6 @@ def alerts_of(answer: TrainingAnswer) -> list[str]:
 
 def lesser_warnings_of(answer: TrainingAnswer) -> list[str]:
     comparison, setup = answer.comparison, answer.best.setup
-    cluster = setup.cluster
-    collides = cluster.accelerators > cluster.domain and (cluster.routing == "ecmp" or cluster.oversubscription > 1)
     of_rivals = (
         f"On {part_of(rival.best)}: {warning}"
         for rival in comparison.searches[1:]
@@ -46,7 +44,7 @@ def lesser_warnings_of(answer: TrainingAnswer) -> list[str]:
         *map(turn_sentence, comparison.price_turns),
         *comparison.prices.warnings,
         *(warning for found in comparison.searches for warning in weak_figures(found.setup.cluster.node)),
-        *([NO_MEASURED_TABLE] if collides else []),
+        *fabric_doubts(setup.cluster),
         *of_rivals,
     ]
 

@@ -1,5 +1,6 @@
 """How far to trust a replica's figures: their 80% range, and the ways in which it lies outside the measured runs."""
 
+from collections.abc import Iterable
 from typing import Literal
 
 from ridgeline._base import show
@@ -7,6 +8,7 @@ from ridgeline._cost import ranges
 from ridgeline._cost.calibration import own_runs_cover
 from ridgeline._cost.constants import Constants
 from ridgeline._cost.kernels import native_format
+from ridgeline._cost.traits import trait_words
 from ridgeline._serving.engine.profiles import engine_of, kv_precision, running_precision
 from ridgeline._serving.engine.replica import Replica
 from ridgeline._spec.media import media_tokens
@@ -14,33 +16,29 @@ from ridgeline._spec.model import Attention, Recurrent
 
 Figure = Literal["throughput", "tpot", "ttft"]
 COLUMNS: dict[Figure, str] = {"throughput": "output_tokens_per_s", "tpot": "tpot_ms", "ttft": "ttft_ms"}
-SEPARATE_POOLS = "separate prefill and decode pools"
+SEPARATE_POOLS = "separate-pools"
 
 
 def _model_features(replica: Replica) -> list[str]:
     model = replica.model
     if model.kind in ("encoder", "vision"):
-        return ["a model that does not generate"]
+        return ["no-generation"]
     layers = [block.sublayer for block in model.body.blocks]
     features = {
-        "recurrent layers": any(isinstance(layer, Recurrent) for layer in layers),
-        "sparse attention": any(isinstance(layer, Attention) and layer.top_k for layer in layers),
-        "an encoder": model.encoder is not None,
+        "recurrent-layers": any(isinstance(layer, Recurrent) for layer in layers),
+        "sparse-attention": any(isinstance(layer, Attention) and layer.top_k for layer in layers),
+        "encoder": model.encoder is not None,
         "images": replica.media.images > 0,
         "audio": replica.media.audio_s > 0,
-        "LoRA adapters": replica.adapters > 0,
+        "lora-adapters": replica.adapters > 0,
         "embeddings": replica.embeds,
-        "speculative decoding": replica.speculative_tokens > 0,
+        "speculative-decoding": replica.speculative_tokens > 0,
     }
     return [feature for feature, present in features.items() if present]
 
 
 def _layout_features(replica: Replica) -> list[str]:
-    features = {
-        "a pipeline": replica.pp > 1,
-        "data-parallel attention": replica.attention_dp > 1,
-        "more than 8 tensor ranks": replica.tp > 8,
-    }
+    features = {"pipeline": replica.pp > 1, "attention-dp": replica.attention_dp > 1, "wide-tp": replica.tp > 8}
     return [feature for feature, present in features.items() if present]
 
 
@@ -68,9 +66,14 @@ def unbacked_part(replica: Replica, constants: Constants) -> list[str]:
     """The accelerator and its engine, if no measured run has them."""
     if replica.model.kind in ("encoder", "vision"):
         return []
-    key, family = replica.node.accelerator.key, replica.node.accelerator.family
-    part = [] if _backed(key, constants, like=family) else [f"{key} or a part like it"]
-    return part if _backed(replica.engine, constants) else [*part, f"the {replica.engine} engine"]
+    like = {replica.node.accelerator.key: replica.node.accelerator.family, replica.engine: None}
+    return [trait for trait, profile in like.items() if not _backed(trait, constants, profile)]
+
+
+def gap_words(replica: Replica, gaps: Iterable[str]) -> list[str]:
+    part, engine = replica.node.accelerator.key, replica.engine
+    own = {part: f"{part} or a part like it", engine: f"the {engine} engine"}
+    return [own.get(gap) or trait_words(gap) for gap in dict.fromkeys(gaps)]
 
 
 def unvalidated(replica: Replica, constants: Constants) -> list[str]:
@@ -87,9 +90,9 @@ def range_factor(replica: Replica, figure: Figure, constants: Constants) -> floa
     )
 
 
-def caveats(replica: Replica, constants: Constants) -> list[str]:
+def caveats(replica: Replica, constants: Constants, fleet_gaps: Iterable[str] = ()) -> list[str]:
     found = []
-    if gaps := unvalidated(replica, constants):
+    if gaps := gap_words(replica, [*unvalidated(replica, constants), *fleet_gaps]):
         found.append(f"No measured serving run has {show.listing(gaps, 'or')}, so these figures are less sure.")
     accelerator, wanted = replica.node.accelerator, replica.precision.arithmetic
     if native_format(accelerator, wanted) != wanted:

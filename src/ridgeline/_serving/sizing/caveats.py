@@ -114,10 +114,7 @@ def _racks(option: FleetOption) -> str:
 
 
 def _about(option: FleetOption, constants: Constants) -> Iterator[str]:
-    own, notes = confidence.unvalidated(option.replica, constants), confidence.caveats(option.replica, constants)
-    if gaps := list(dict.fromkeys([*own, *unbacked_layouts(option.fleet)])):
-        yield f"No measured serving run has {show.listing(gaps, 'or')}, so these figures are less sure."
-    yield from notes[bool(own) :]  # the first is that sentence, for one pool
+    yield from confidence.caveats(option.replica, constants, unbacked_layouts(option.fleet))
     if (option.racks or 0) > 1:
         yield _racks(option)
     if (option.preemptions_per_request or 0) > _FREQUENT_PREEMPTION and not option.overloaded:

@@ -9,7 +9,7 @@ from ridgeline._base.rerun import Settings
 from ridgeline._base.units import HOUR_S
 from ridgeline._cost.constants import Constants
 from ridgeline._serving.engine.capacity import held_weights_bytes
-from ridgeline._serving.engine.confidence import Figure, range_factor, unbacked_part
+from ridgeline._serving.engine.confidence import Figure, gap_words, range_factor, unbacked_part
 from ridgeline._serving.engine.costs import Usage
 from ridgeline._serving.engine.iteration import logged_cache_tokens
 from ridgeline._serving.engine.profiles import default_batching
@@ -312,7 +312,7 @@ def fleet_option(
         slower_misses=_slower_misses(fleet, judge) if shortfall == "no-margin" else [],
         margin=judge.margin(fleet),
         utilization_limit=judge.utilization_limit(judge.margin(fleet)),
-        unbacked=[*unbacked_part(replica, constants), *unbacked_layouts(fleet)],
+        unbacked=gap_words(replica, [*unbacked_part(replica, constants), *unbacked_layouts(fleet)]),
         input_tokens_per_s=level.requests_per_s * run.load.shape.input_tokens if generates else None,
         prefill_share=_prefill_share(fleet, run),
         spares=job.spares,
