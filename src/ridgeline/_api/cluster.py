@@ -13,6 +13,7 @@ from ridgeline._base.options import check
 from ridgeline._base.outputs import check_writable
 from ridgeline._base.progress import progress
 from ridgeline._base.tables import TableReading
+from ridgeline._cluster.accounts import UNUSED_BELOW_PCT
 from ridgeline._cluster.causes import WaitCause
 from ridgeline._cluster.example import example_files
 from ridgeline._cluster.pools import NodePool
@@ -20,6 +21,8 @@ from ridgeline._cluster.pricing import AcceleratorCost, ClusterPrices, RoomLeft
 from ridgeline._cluster.queue_study import InferredCap, ReplaySummary
 from ridgeline._cluster.records import RecordCounts
 from ridgeline._cluster.remedies import ClusterDecision, GrowthEffect, QueueRemedy, SizePoint
+from ridgeline._cluster.runner import HONEST_MARGIN
+from ridgeline._cluster.scenario import TRIAL_CAP_SHARE
 from ridgeline._cluster.study import ClusterAccounts, UseTimeline, study_cluster
 from ridgeline._cluster.trust import ReplayTrust
 from ridgeline._cluster.waits import WaitSummary
@@ -30,6 +33,16 @@ from ridgeline._report.cluster import cluster_document
 from ridgeline._spec.cluster import ClusterFlags
 
 _REPORT_KIND = "a cluster's report"
+
+
+@dataclass(frozen=True, kw_only=True)
+class StudyRules:
+    """What the accounts and the remedies take for granted."""
+
+    unused_below_share: float = UNUSED_BELOW_PCT / 100  # of a GPU's utilization
+    cap_share: float = TRIAL_CAP_SHARE  # of a pool, for each user, where no caps are given
+    honest_margin: float = HONEST_MARGIN  # a time limit over the real run
+    checkpoint_s: float  # lost at each preemption
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -62,6 +75,7 @@ class ClusterResult(Result):
     costs: list[AcceleratorCost]
     room: RoomLeft | None
     timeline: UseTimeline | None
+    rules: StudyRules
     assumptions: list[str]
     assumed: list[AssumedValue]  # the same, with their figures and sources
     commands: list[str]  # that write a log and a list of nodes
@@ -166,6 +180,7 @@ def cluster(
         costs=list(pricing.costs.values()),
         room=queue.room,
         timeline=study.timeline,
+        rules=StudyRules(checkpoint_s=flags.checkpoint),
         assumptions=list(map(str, pricing.assumptions)),
         assumed=assumed_values(pricing.assumptions),
         commands=[SACCT_COMMAND, SINFO_COMMAND],

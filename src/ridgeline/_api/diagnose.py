@@ -94,6 +94,7 @@ class DiagnoseResult(Result):
     tensor_core_share: float | None
     memory_bound_share: float | None
     operators: list[TracedOperator]  # against the roofline, where shapes were recorded
+    counted_share: float | None  # of kernel time, whose work the shapes give
     host_causes: list[HostCause]  # where the host was while the judged devices waited for it
     collectives: list[TracedCollective]
     process_groups: list[TracedGroup]
@@ -255,6 +256,7 @@ def diagnose(
         tensor_core_share=job.kernel_share("tensor-core") if job else None,
         memory_bound_share=job.kernel_share("memory-bound") if job else None,
         operators=job.operators[:_TOP_KERNELS] if job else [],
+        counted_share=job.counted_share if job else None,
         host_causes=run.judged.host_causes if run.judged else [],
         collectives=job.collectives if job else [],
         process_groups=job.groups if job else [],

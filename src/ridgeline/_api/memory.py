@@ -130,6 +130,7 @@ def memory(
     beyond = [h.accelerator for node, h in zip(nodes, holders, strict=False) if (h.needed or 0) > node.count]
     changes = needs.fitting_changes(reference) if nodes and needs.shaped and holders[0].needed != 1 else {}
     cache = {name.removesuffix("_bytes"): float(held) for name, held in asdict(needs.cache()).items()}
+    to_run, to_train = needs.inference_bytes(reference), needs.training_bytes()
     result = MemoryResult(
         model=needs.model.name,
         architecture=subject.architecture or None,
@@ -146,9 +147,11 @@ def memory(
         context_tokens=needs.context_tokens,
         sequences=needs.sequences,
         sequence_cache_bytes=cache if needs.shaped and not needs.pipeline else None,
-        inference_bytes=needs.inference_bytes(reference),
+        inference_bytes=to_run,
+        inference_total_bytes=sum(filter(None, to_run.values())),
         training_precision=needs.training.precision.name,
-        training_bytes=needs.training_bytes(),
+        training_bytes=to_train,
+        training_total_bytes=sum(filter(None, to_train.values())),
         reference_accelerator=reference.accelerator.key,
         fewest_to_train=needs.fewest_to_train,
         precisions=needs.weights_by_precision(),

@@ -13,6 +13,7 @@ from ridgeline._cost.network.fabric import Fabric
 from ridgeline._plan.job import AcceleratorPool, Run, SizedBy, Violation
 from ridgeline._plan.outcome import Choice, Decision, Flip, Futility, Hold, Offer, Plan, Remedy, Sensitivity
 from ridgeline._plan.stage import Stage, StageName
+from ridgeline._report.plan.decision import alerts
 from ridgeline._report.render.document import Document
 from ridgeline._site.cash import CashYear
 from ridgeline._site.facility import Draw
@@ -41,6 +42,7 @@ _OF_OWNING = ("residual_usd", "resale_share", "colocation_usd_per_kw_month", "de
 @dataclass(frozen=True, kw_only=True)
 class FacilityFigures:
     it_power_w: float | None  # expected
+    provisioned_it_w: float | None
     provisioned_power_w: float | None  # at the meter
     pue: float
     cooling: str
@@ -102,6 +104,7 @@ class CostFigures:
     accelerators: int  # that are paid for, with spares and at every site
     bought_accelerators: int
     utilization: float
+    used_s: float | None  # for which each of `accelerators` is paid at the chosen way's `usd_per_accelerator_hour`
     rent_usd_per_hour: float | None  # of one accelerator
     market: Market | None
     residual_usd: float | None
@@ -116,7 +119,9 @@ class Rerun:
     speedup: float | None
     wall_s: float | None
     total_usd: float | None
+    cost_change: float | None  # against the plan's `total_usd`: 0.1 is 10% more
     equipment_usd: float | None  # up front, and not in `total_usd`
+    peak_memory_bytes: float | None
     bottleneck: StageName
     feasible: bool
     caveat: str | None
@@ -181,7 +186,11 @@ class PlanResult(Result):
     model: str
     accelerator: str
     accelerators: int
+    node: str
+    nodes: int  # that work; `facility.nodes` has the spares too
+    network_bytes_per_s: float | None  # of a node
     layout: Mapping[str, object]
+    start_s: float  # the wait for the site and the delivery
     wall_s: float | None  # of the whole run, or of the mean request
     bottleneck: StageName
     refusals: list[str]
@@ -194,6 +203,7 @@ class PlanResult(Result):
     breakdown: dict[Category, float]  # shares of that, or of a service's busy time
     memory_bytes: dict[str, float]
     stages: dict[StageName, Stage]
+    stage_shares: dict[StageName, float] | None  # of `wall_s`
     training: "TrainingFigures | None" = None
     rl: "RlFigures | None" = None
     diffusion: "DiffusionFleet | None" = None
@@ -225,6 +235,7 @@ class PlanResult(Result):
     no_help: list[Rerun]
     sensitivities: list[Sensitivity]
     assumptions: list[AssumedValue]
+    alerts: list[str]  # what could change the decision, the weightiest first
 
 
 def _narrowed(found: object, public: type[_Public], **others: object) -> _Public:
@@ -276,6 +287,7 @@ def _rerun(remedy: Remedy) -> Rerun:
         Rerun,
         wall_s=run.wall_s,
         total_usd=run.money.total_usd,
+        peak_memory_bytes=run.stages["memory"].demand,
         bottleneck=run.bottleneck,
         feasible=run.feasible,
         accelerator=run.cluster.accelerator.key,
@@ -316,6 +328,11 @@ def plan_result(plan: Plan, describe: Callable[[], Document], written: Sequence[
         model=plan.workload.model.name,
         accelerator=run.cluster.accelerator.key,
         accelerators=run.cluster.accelerators,
+        node=run.cluster.node.key,
+        nodes=run.cluster.nodes,
+        network_bytes_per_s=run.cluster.network_bytes_per_s,
+        start_s=run.start_s,
+        alerts=alerts(plan),
         tables=plan.tables,
         config=plan.workload.config,
         written=list(written),
@@ -324,6 +341,7 @@ def plan_result(plan: Plan, describe: Callable[[], Document], written: Sequence[
         bottleneck=run.bottleneck,
         refusals=_reasons(run),
         stages=run.stages,
+        stage_shares={name: run.share(name) for name in run.stages} if run.wall_s else None,
         violations=run.refusals,
         decision=plan.decision,
         sized_by=plan.sized_by,

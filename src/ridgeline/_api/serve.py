@@ -7,7 +7,7 @@ from pathlib import Path
 from ridgeline._api.assumed import assumed_values
 from ridgeline._api.serve_config import serving_question
 from ridgeline._api.serve_deployment import deployment_of
-from ridgeline._api.serve_result import ModelSize, SizedLoad, Unfit
+from ridgeline._api.serve_result import ModelSize, Unfit, sized_load
 from ridgeline._api.serve_result import ServeResult as ServeResult
 from ridgeline._base import units
 from ridgeline._base.option_table import ColumnMap
@@ -161,7 +161,7 @@ def serve(
         frontier=list(answer.frontier),
         assumptions=assumptions,
         assumed=assumed_values([*sizing.assumptions, *basis.assumptions]),
-        load=SizedLoad(load.rate_per_s or None, load.clients, load.offline, sizing.job.daily_peak),
+        load=sized_load(sizing),
         tables=basis.tables,
         models=[ModelSize(each.model.name, each.model.parameters) for each in sizings],
         nearest_miss=sizing.nearest_miss,

@@ -1,6 +1,6 @@
 """What `serve` returns."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from ridgeline._api.assumed import AssumedValue
@@ -8,7 +8,7 @@ from ridgeline._api.result import Result
 from ridgeline._api.serve_deployment import ServiceConfigRead, WrittenDeployment
 from ridgeline._serving.sizing.advice import Advice
 from ridgeline._serving.sizing.answer import ServingAnswer
-from ridgeline._serving.sizing.cheapest import NearestMiss
+from ridgeline._serving.sizing.cheapest import NearestMiss, Sizing
 from ridgeline._serving.sizing.fleet_option import FleetOption
 from ridgeline._serving.sizing.frontier import FrontierPoint
 from ridgeline._serving.sizing.refusals import Refusal
@@ -29,6 +29,24 @@ class SizedLoad:
     concurrency: int | None
     offline: int | None
     daily_peak: float | None
+    input_tokens: float | None = None  # the means, over all the tenants
+    output_tokens: float | None = None
+    longest_input_tokens: float | None = None  # of the request that needs the most cache
+    lengths: str | None = None  # how they vary
+
+
+def sized_load(sizing: Sizing) -> SizedLoad:
+    load = sizing.load
+    asked = SizedLoad(load.rate_per_s or None, load.clients, load.offline, sizing.job.daily_peak)
+    if sizing.model.counts_samples:
+        return asked
+    return replace(
+        asked,
+        input_tokens=load.shape.input_tokens,
+        output_tokens=load.shape.output_tokens,
+        longest_input_tokens=load.longest.input_tokens,
+        lengths=None if load.log else load.lengths,
+    )
 
 
 @dataclass(frozen=True)

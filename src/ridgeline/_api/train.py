@@ -189,9 +189,10 @@ def _result(answer: TrainingAnswer, asked: TrainFlags, written: list[Path], of_w
         layouts_that_fit=found.fitting,
         run_range_s=best.run_range_s,
         bottleneck=best.bottleneck,
+        breakdown=best.breakdown,
         memory_capacity_bytes=cluster.accelerator.memory_bytes,
         host_memory_bytes=best.host_bytes,
-        host_memory_capacity_bytes=host_room_bytes(cluster) if setup.offload else None,
+        host_memory_capacity_bytes=host_room_bytes(cluster) if setup.offload or best.host_bytes else None,
         config=config_read(config) if config else None,
         edits=[
             ConfigEdit(keys=list(edit.keys), changes_training=edit.changes_training, option=option(edit.estimate))

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from ridgeline._api.assumed import AssumedValue
 from ridgeline._api.result import Result, records
 from ridgeline._api.train_config import ConfigRead
+from ridgeline._base.categories import Category
 from ridgeline._base.files import JsonObject
 from ridgeline._base.rerun import Settings
 from ridgeline._spec.config_facts import ConfigKey
@@ -103,6 +104,7 @@ class TrainResult(Result, TrainingOption):
     layouts_that_fit: int
     run_range_s: tuple[float, float] | None
     bottleneck: str  # the largest of `breakdown_s`
+    breakdown: dict[Category, float]  # as shares of the step
     memory_capacity_bytes: float
     host_memory_bytes: float  # offloaded by each node
     host_memory_capacity_bytes: float | None  # what a job that offloads can use of it

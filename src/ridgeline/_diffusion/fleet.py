@@ -48,6 +48,9 @@ class DiffusionFleet:
     compiled: bool
     offload: str
     max_num_seqs: int
+    offline_requests: int | None
+    deadline_s: float | None
+    utilization_limit: float
     meets_targets: bool
     overloaded: bool
     out_of_reach: bool  # one request alone takes longer than the deadline
@@ -222,6 +225,9 @@ class FleetSizer:
             accelerators=count,
             replicas=replicas,
             spares=job.spares,
+            offline_requests=job.offline,
+            deadline_s=job.deadline,
+            utilization_limit=job.max_utilization,
             layout=pipeline.split,
             canvas=self.sampling.model.canvas,
             steps=self.sampling.steps,

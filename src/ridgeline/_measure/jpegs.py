@@ -16,7 +16,7 @@ from ridgeline._measure import folders
 from ridgeline._measure.pictures import normalize, picture
 from ridgeline._measure.timing import Effort, Repeats, calls_to_fill, time_calls
 
-_SIDE = 224
+CROP_PIXELS = 224
 _BATCH = 8
 _MOST_FILES = 256
 _QUEUED_BATCHES = 2  # for each worker: DataLoader's default
@@ -31,7 +31,9 @@ class CroppedImages:
             image = file.convert("RGB")
         side = random.uniform(0.3, 1) * min(image.size)
         left, top = (random.uniform(0, 0.999) * (length - side) for length in image.size)
-        image = image.resize((_SIDE, _SIDE), Image.Resampling.BILINEAR, (left, top, left + side, top + side))
+        image = image.resize(
+            (CROP_PIXELS, CROP_PIXELS), Image.Resampling.BILINEAR, (left, top, left + side, top + side)
+        )
         return torch.from_numpy(normalize(np.asarray(image)))
 
 

@@ -47,6 +47,7 @@ class Jpegs:
     folder: Path | None  # None for generated images
     mean_file_bytes: float
     rates: list[WorkerRate]
+    crop_pixels: int  # a side
 
     @property
     def images_per_core_per_s(self) -> float:
@@ -113,4 +114,4 @@ def probe_loader(scratch: Path, data: Path | None, effort: Effort, with_jpegs: b
         rates.append(WorkerRate(workers, rate, rate.median / max(workers, 1)))
         step()
     mean_bytes = sum(path.stat().st_size for path in paths) / len(paths)
-    return Loader(stages, grows_most, Jpegs(data if own else None, mean_bytes, rates))
+    return Loader(stages, grows_most, Jpegs(data if own else None, mean_bytes, rates, jpegs.CROP_PIXELS))

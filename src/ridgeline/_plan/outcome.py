@@ -35,6 +35,7 @@ class Remedy:
     futility: Futility | None = None  # why it does not help
     retried: bool = False  # another listed accelerator, at the count that fits the site
     dominates: bool = False  # it is much faster and costs no more, with no catch
+    cost_change: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -54,6 +54,7 @@ class RunFigures:
     step_range_s: tuple[float, float]
     breakdown_s: dict[Category, float]  # the step, and under `data` its wait for the input path
     steps: int
+    units_per_step: float  # of `cost.unit`
     finish_range_s: tuple[float, float]
     checkpoint_bytes: float
     checkpoint_s: float
@@ -178,6 +179,7 @@ class SteppedJob(Job):
             step_range_s=pace.step_range_s,
             breakdown_s=self.breakdown_s,
             steps=pace.steps,
+            units_per_step=pace.units,
             finish_range_s=self.wall_range_s,
             checkpoint_bytes=recovery.size_bytes,
             checkpoint_s=recovery.write_s,

@@ -73,8 +73,10 @@ class MemoryAnswer:
     sequences: int
     sequence_cache_bytes: dict[str, float] | None
     inference_bytes: dict[str, float | None]
+    inference_total_bytes: float  # of the items that are known
     training_precision: str
     training_bytes: dict[str, float | None]
+    training_total_bytes: float
     reference_accelerator: str  # on which the two budgets are drawn up
     fewest_to_train: int
     precisions: list[Weights]
@@ -211,7 +213,8 @@ def _items_section(answer: MemoryAnswer) -> Section:
 
     absent = ("cache", "logits") if answer.pipeline else ("text_encoders", "vae")
     rows = [(label, *(cell(items, name) for items in columns)) for name, label in _ITEMS.items() if name not in absent]
-    totals = [f"{'' if answer.outline else '>'}{_gib(sum(size or 0 for size in items.values()))}" for items in columns]
+    at_least = "" if answer.outline else ">"
+    totals = [at_least + _gib(size) for size in (answer.inference_total_bytes, answer.training_total_bytes)]
     heads = ("Item", f"To run in {answer.precision}", f"To train in {answer.training_precision}")
     blocks: list[Block] = [Table(heads, [*rows, ("Total", *totals)], [len(rows)])]
     if answer.sequence_cache_bytes and answer.kv_bytes_per_token is not None:

@@ -88,6 +88,10 @@ class Money(FleetUse):
         return self.chosen.provider if self.chosen else None
 
     @property
+    def used_s(self) -> float | None:
+        return (self.chosen.run_s or self.utilization * self.horizon_s) if self.chosen else None
+
+    @property
     def rents(self) -> bool:
         return self.chosen is not None and self.chosen.name != "owned"
 

@@ -99,6 +99,10 @@ class Estimate:
         return "accelerator-memory" if self.memory_share > 1 else "host-memory"
 
     @property
+    def breakdown(self) -> dict[Category, float]:
+        return {name: seconds / self.step_s for name, seconds in self.breakdown_s.items()}
+
+    @property
     def bottleneck(self) -> Category:
         return max(self.breakdown_s, key=self.breakdown_s.__getitem__)
 

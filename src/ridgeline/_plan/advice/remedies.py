@@ -72,6 +72,7 @@ def _remedy(base: Run, trial: Trial, settings: Settings, run: Run) -> Remedy:
         settings=settings,
         run=run,
         speedup=speedup,
+        cost_change=usd / before_usd - 1 if usd is not None and before_usd else None,
         caveat=caveat,
         equipment_usd=equipment_usd,
         assumptions=figures.used,

@@ -56,7 +56,7 @@ def _memory_stage(best: Estimate) -> Stage:
     cluster, peak_bytes = best.setup.cluster, best.peak_memory_bytes
     has_bytes, measure = cluster.accelerator.memory_bytes, "device memory"
     if best.fits:
-        share = show.percent(best.breakdown_s["memory"] / best.step_s)
+        share = show.percent(best.breakdown["memory"])
         note = f"The layout holds {show.gib(peak_bytes)} of {show.gib(has_bytes)}; bandwidth limits {share} of a step."
     elif peak_bytes > has_bytes:
         note = f"As asked, it needs at least {show.gib(peak_bytes)}, and each accelerator has {show.gib(has_bytes)}."
@@ -67,8 +67,8 @@ def _memory_stage(best: Estimate) -> Stage:
 
 
 def _compute_stage(best: Estimate) -> Stage:
-    flops_per_s, bubble = best.model_flops / best.step_s, best.breakdown_s["bubble"] / best.step_s
-    note = f"Arithmetic limits {show.percent(best.breakdown_s['compute'] / best.step_s)} of a step"
+    flops_per_s, bubble = best.model_flops / best.step_s, best.breakdown["bubble"]
+    note = f"Arithmetic limits {show.percent(best.breakdown['compute'])} of a step"
     note += f", and the pipeline's bubble takes {show.percent(bubble)}" if bubble else ""
     note += f"; MFU is {show.percent(best.mfu)}."
     return Stage(flops_per_s, flops_per_s / best.mfu, "arithmetic", "FLOP/s", note=note)

@@ -84,7 +84,10 @@ def _loader(loader: Loader) -> Section:
         origin = f"JPEGs from {jpegs.folder}" if jpegs.folder else "Generated JPEGs"
         blocks += [
             Table(["workers", "JPEGs/s", "repeats", "each core"], rates),
-            Paragraph(f"{origin}, of {show.size(jpegs.mean_file_bytes)}, cropped to 224 x 224 by a DataLoader."),
+            Paragraph(
+                f"{origin}, of {show.size(jpegs.mean_file_bytes)}, "
+                f"cropped to {jpegs.crop_pixels} x {jpegs.crop_pixels} by a DataLoader."
+            ),
         ]
     return Section("Loader, on the CPU", blocks)
 

@@ -31,7 +31,7 @@ def equipment_text(remedy: Remedy) -> str:
 
 
 def _price(base: Run, remedy: Remedy, comparable: bool) -> str:
-    money, before_usd = remedy.run.money, base.money.total_usd
+    money = remedy.run.money
     if money.total_usd is None:
         return f"no price on this basis{equipment_text(remedy)}"
     way, before = money.chosen, base.money.chosen
@@ -40,7 +40,7 @@ def _price(base: Run, remedy: Remedy, comparable: bool) -> str:
         binds = f", with {show.money(way.commit_usd)} {'up front' if way.name == 'owned' else 'committed'}"
     if not (comparable and money.is_paid_like(base.money)):
         return f"{show.money(money.total_usd)} {paying(money)}{binds}{equipment_text(remedy)}"
-    change = f" ({signed(money.total_usd / before_usd - 1)})" if before_usd and money.total_usd != before_usd else ""
+    change = f" ({signed(remedy.cost_change)})" if remedy.cost_change else ""
     return f"{show.money(money.total_usd)}{change}{binds}{equipment_text(remedy)}"
 
 
@@ -66,9 +66,8 @@ def _useless(base: Run, remedy: Remedy) -> str:
         held, held_before = (run.stages["memory"].demand or 0.0 for run in (remedy.run, base))
         smaller = f", though it needs only {show.gib(held)}" if held < 0.8 * held_before else ""
         return f"{_pace(remedy.speedup)}{smaller}"
-    before_usd, usd = base.money.total_usd, remedy.run.money.total_usd
-    if remedy.futility == "dear" and usd and before_usd:
-        return f"only {_pace(remedy.speedup)}, for {show.percent(usd / before_usd - 1)} more"
+    if remedy.futility == "dear":
+        return f"only {_pace(remedy.speedup)}, for {show.percent(remedy.cost_change)} more"
     return f"changes nothing here, because {limit_name(base)} limits"
 
 

@@ -45,7 +45,7 @@ def cost_sum(plan: Plan) -> str | None:
     total = show.money(way.total_usd)
     if plan.decision.action == "use":
         return f"{total} of electricity" + ("" if run.ends else f" over {show.term(money.horizon_s)}")
-    hours = (way.run_s or money.utilization * money.horizon_s) / HOUR_S
+    hours = (money.used_s or 0.0) / HOUR_S
     rate, noun = show.money(way.usd_per_accelerator_hour), "GPU" if run.cluster.accelerator.kind == "gpu" else "chip"
     product = f"{show.plural(money.accelerators, noun)} x {show.count(hours)} h x {rate}"
     if not run.ends:

@@ -12,10 +12,9 @@ _MEMORY_ITEMS = {"optimizer": "optimizer state", "allocator": "fragmentation", "
 
 
 def step_section(estimate: Estimate) -> Section:
-    shares = {name: seconds / estimate.step_s for name, seconds in estimate.breakdown_s.items()}
     bars = [
         (name, share, f"{show.duration(estimate.breakdown_s[name])}, {show.percent(share)}")
-        for name, share in shares.items()
+        for name, share in estimate.breakdown.items()
         if share >= 0.0005
     ]
     return Section("Step time", [Bars(bars)], "if-room")
