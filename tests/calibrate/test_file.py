@@ -39,7 +39,7 @@ def test_every_constant_of_the_first_release_still_corrects_as_much():
             constants = first_release({generic if profile == "generic" else f"{generic}@{profile}": 0.9 * then})
             found = list(corrections(constants).values())
             assert found and found == pytest.approx([0.9] * len(found)), (generic, profile)
-            assert not [note for note in calibration_notes(constants) if "has no" in note]
+            assert not [note for note in calibration_notes(constants) if "has no" in note.what]
 
 
 def test_constants_that_became_one_multiply():
@@ -60,7 +60,7 @@ def test_a_file_from_other_defaults_opens_and_says_what_is_stale(cli):
     # 0.778 was the first release's default.
     assert corrections(constants) == pytest.approx({"software.sustained_share@hopper": 0.7 / 0.778})
     assert own_width(constants, "step_s", 0.3, 8, "h100-sxm", "torchtitan") == 0.3
-    in_use, stale = calibration_notes(constants)
+    in_use, stale = map(str, calibration_notes(constants))
     assert "3 training runs (h100-sxm, torchtitan)" in in_use
     assert "has no training.since_renamed" in stale
     assert cli(TRAIN, "--calibration", SAVED).json["step_s"] > cli(TRAIN).json["step_s"]

@@ -3,8 +3,10 @@
 import pytest
 from plan.plan_files import PRETRAINING, planned
 
-from ridgeline import network, plan
+from ridgeline import network, plan, serve, train
 from ridgeline._api.assumed import assumed_values
+from ridgeline._cost.network.routing import NO_MEASURED_TABLE
+from ridgeline._report.prices import basis_phrase
 from ridgeline._spec.catalog import find_node
 from ridgeline._spec.prices import choose_prices
 
@@ -52,3 +54,26 @@ def test_a_purchase_that_no_rent_was_compared_with_says_so_first(tmp_path):
     assert answer.decision.rent_unknown and str(answer).startswith("No rent is known for h100-sxm")
     assert plan(**asked, set={"cost.already_owned": False, "cost.on_demand": 3}).decision.action == "rent"
     assert not plan(**asked, set={"cost.already_owned": False, "cost.pay": "owned"}).decision.rent_unknown
+
+
+def test_a_vendor_may_have_the_name_of_the_file(tmp_path):
+    (prices := tmp_path / "acme.csv").write_text("accelerator,provider,usd_per_hour\nh100,acme.csv Ltd,2\nl4,,0.8\n")
+    quoted = choose_prices(["h100-sxm", "l4"], prices)
+    assert basis_phrase(quoted.used("h100-sxm")) == "at acme.csv Ltd's quote"
+    assert basis_phrase(quoted.used("l4")) == "at the quote in acme.csv"
+
+
+def test_every_refusal_has_its_key(tmp_path):
+    late = planned(tmp_path, PRETRAINING, {"cluster.accelerators": 64, "requirements.deadline": "1h"})
+    for refused in (late, late.options[0], late.offers[0]):
+        assert [(each.key, each.reason) for each in refused.violations] == [("deadline", *refused.refusals)]
+    (unfit,) = serve("flux.1-dev", on="t4", rate=0.01, ulysses=1, ring=1).unfit
+    assert unfit.refusal.code == "accelerator-memory"
+    assert unfit.refusal.needed_bytes > 2 * 11.9e9 > unfit.refusal.memory_bytes  # its transformer alone, in bf16
+
+
+@pytest.mark.parametrize(("on", "crosses"), [("h100", True), ("gb200", False)])
+def test_train_and_plan_doubt_a_fabric_only_if_the_job_crosses_it(on, crosses):
+    job, cluster = {"model": "llama-3.1-8b", "tokens": "1B"}, {"accelerators": 32, "routing": "ecmp"}
+    answers = train(**job, **cluster, on=on), plan({"training": job, "cluster": cluster}, on=on)
+    assert [NO_MEASURED_TABLE in answer.warnings for answer in answers] == [crosses, crosses]

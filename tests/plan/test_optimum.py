@@ -128,6 +128,7 @@ def test_a_sites_limit_binds_only_what_stands_there():
     sized = plan(tables, set={"cluster.accelerators": None, "requirements.deadline": "1.5 days"})
     assert (sized.feasible, sized.cost.pay) == (True, "on-demand")
     assert "100 kW" in sized.decision.site_refusal
+    assert sized.decision.site_limit == "power"
 
 
 def test_a_part_that_is_too_hungry_is_offered_at_the_count_that_fits():

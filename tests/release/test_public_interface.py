@@ -24,6 +24,7 @@ COMMANDS = typer.main.get_command(app).commands
 # These map the user's own or the machine's names to figures.
 OPEN_MAPS = (
     ".settings",
+    ".figures.columns",
     ".versions",
     ".change",
     ".status",

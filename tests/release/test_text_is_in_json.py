@@ -138,7 +138,12 @@ def calls(tmp_path, monkeypatch):
 @pytest.mark.parametrize("name", QUESTIONS)
 def test_each_figure_of_the_text_is_in_the_json(name, calls):
     command, arguments, keywords = QUESTIONS[name]
-    missing = list(missing_from_the_json(getattr(ridgeline, command)(*arguments, **keywords), calls))
+    result = getattr(ridgeline, command)(*arguments, **keywords)
+    if hasattr(result, "assumed"):
+        assert [
+            f"{each.what}: {each.value}." if each.value else each.what for each in result.assumed
+        ] == result.assumptions
+    missing = list(missing_from_the_json(result, calls))
     assert not missing, "\n".join(map(str, missing))
 
 

@@ -37,3 +37,8 @@ def _assumed(entry: Assumption) -> AssumedValue:
 
 def assumed_values(entries: Iterable[Assumption]) -> list[AssumedValue]:
     return [_assumed(entry) for entry in dict.fromkeys(entries)]
+
+
+def sentences(entries: Iterable[Assumption]) -> list[str]:
+    """One for each of `assumed_values`."""
+    return [str(entry) for entry in dict.fromkeys(entries)]

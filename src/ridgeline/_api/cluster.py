@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from ridgeline._api.assumed import AssumedValue, assumed_values
+from ridgeline._api.assumed import AssumedValue, assumed_values, sentences
 from ridgeline._api.result import Result, records
 from ridgeline._base.files import JsonObject
 from ridgeline._base.option_table import ColumnMap
@@ -181,7 +181,7 @@ def cluster(
         room=queue.room,
         timeline=study.timeline,
         rules=StudyRules(checkpoint_s=flags.checkpoint),
-        assumptions=list(map(str, pricing.assumptions)),
+        assumptions=sentences(pricing.assumptions),
         assumed=assumed_values(pricing.assumptions),
         commands=[SACCT_COMMAND, SINFO_COMMAND],
         tables=tables,

@@ -230,11 +230,11 @@ def diagnose(
         warnings += plan_warnings
     kernels = [total for total in job.totals if total.kind != "copy"] if job else []
     assumed = [*assumptions(run, gap), *(recording_assumptions(run.watched.job) if run.watched else ())]
-    sentences = list(map(str, assumed))
     if calibration is not None:
         from ridgeline._cost.calibration import calibration_notes, load_constants
 
-        sentences += calibration_notes(load_constants(Path(calibration)))
+        assumed += calibration_notes(load_constants(Path(calibration)))
+    sentences = list(map(str, dict.fromkeys(assumed)))
     late = [one.profile.rank for one in run.stragglers]
     late += [one.rank for one in run.watched.job.stragglers] if run.watched else []
     if report is not None:

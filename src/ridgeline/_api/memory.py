@@ -3,12 +3,12 @@
 import re
 import shlex
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
-from ridgeline._api.assumed import AssumedValue, assumed_values
+from ridgeline._api.assumed import AssumedValue, assumed_values, sentences
 from ridgeline._api.result import Result
 from ridgeline._base import limits, show, units
 from ridgeline._base.errors import InputError
@@ -19,6 +19,7 @@ from ridgeline._plan.diffusion_memory import diffusion_needs
 from ridgeline._plan.model_memory import Needs, model_needs, shapeless
 from ridgeline._report.memory import BlockCount, FittingChange, MemoryAnswer, ModelOutline, block_name, memory_document
 from ridgeline._report.render.document import Document
+from ridgeline._spec.assumption import Assumption
 from ridgeline._spec.catalog import accelerators, find_node, find_nodes, weak_figures
 from ridgeline._spec.commands import MemoryFlags
 from ridgeline._spec.diffusion_job import refuse_sampling
@@ -37,7 +38,7 @@ class MemoryResult(Result, MemoryAnswer):
 
     _table: str | None = "accelerators"
 
-    assumed: list[AssumedValue]  # those about the hardware, with their figures
+    assumed: list[AssumedValue]  # `assumptions`, with their figures and sources
     _model: Model = field(compare=False)
     _nodes: Sequence[Node] = field(compare=False)  # that were named
 
@@ -78,16 +79,14 @@ def _next_commands(needs: Needs, typed: str, accelerator: str) -> list[str]:
     return [f"ridgeline serve {common} --rate {needs.usual_rate}", f"ridgeline train {common} --accelerators {roomy}"]
 
 
-def _assumptions(needs: Needs, nodes: Sequence[Node]) -> list[str]:
-    cached = needs.shaped and needs.caches
-    assumed = [f"The KV cache has {needs.kv_bytes_per_value * 8:g} bits a value."] if cached else []
-    return [
-        *assumed,
-        "Training is of one sample at a time, with Adam and nothing sharded or recomputed.",
-        f"{needs.running} Accelerators come in powers of two.",
-        *(str(assumption) for node in nodes for assumption in node.assumptions),
-        *calibration_notes(needs.constants),
-    ]
+def _assumptions(needs: Needs, nodes: Sequence[Node]) -> Iterator[Assumption]:
+    if needs.shaped and needs.caches:
+        bits = needs.kv_bytes_per_value * 8
+        yield Assumption(f"The KV cache has {bits:g} bits a value.", figures={"kv_bits": bits})
+    yield Assumption("Training is of one sample at a time, with Adam and nothing sharded or recomputed.")
+    yield Assumption(f"{needs.running} Accelerators come in powers of two.")
+    yield from (assumption for node in nodes for assumption in node.assumptions)
+    yield from calibration_notes(needs.constants)
 
 
 def memory(
@@ -130,6 +129,7 @@ def memory(
     beyond = [h.accelerator for node, h in zip(nodes, holders, strict=False) if (h.needed or 0) > node.count]
     changes = needs.fitting_changes(reference) if nodes and needs.shaped and holders[0].needed != 1 else {}
     cache = {name.removesuffix("_bytes"): float(held) for name, held in asdict(needs.cache()).items()}
+    assumed = list(_assumptions(needs, nodes))
     to_run, to_train = needs.inference_bytes(reference), needs.training_bytes()
     result = MemoryResult(
         model=needs.model.name,
@@ -161,8 +161,8 @@ def memory(
         beyond_one_node=beyond,
         changes=[FittingChange(own_flags({key: value}), {key: value}, n) for (key, value), n in changes.items()],
         next_commands=_next_commands(needs, str(model), reference.accelerator.key),
-        assumptions=_assumptions(needs, nodes),
-        assumed=assumed_values(each for node in nodes for each in node.assumptions),
+        assumptions=sentences(assumed),
+        assumed=assumed_values(assumed),
         feasible=sum(holder.needed is not None for holder in holders) > len(beyond),
         warnings=_warnings(needs, question, nodes),
         _model=needs.model,

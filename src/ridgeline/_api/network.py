@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from ridgeline._api.assumed import AssumedValue, assumed_values
+from ridgeline._api.assumed import AssumedValue, assumed_values, sentences
 from ridgeline._api.result import Result
 from ridgeline._base.errors import InputError
 from ridgeline._base.options import check
@@ -123,6 +123,7 @@ def network(
     bottleneck = _limit(question.operation, schedules[fastest], cluster, constants)
     comparisons = [Variant(name, its_s, bus_bytes / its_s, time_s / its_s) for name, its_s in times_s.items()]
     best = max(comparisons, key=lambda variant: variant.speedup)
+    assumed = [*cluster.assumptions, *calibration_notes(constants)]
     result = NetworkResult(
         operation=question.operation,
         size_bytes=question.size,
@@ -150,8 +151,8 @@ def network(
             routing=cluster.routing,
         ),
         fabrics=[size_fabric(cluster, design) for design in DESIGNS] if crosses else [],
-        assumptions=[*map(str, cluster.assumptions), *calibration_notes(constants)],
-        assumed=assumed_values(cluster.assumptions),
+        assumptions=sentences(assumed),
+        assumed=assumed_values(assumed),
         warnings=_warnings(question, cluster, measured or own_runs_cover(constants, "collectives", *traits(cluster))),
         _describe=partial(Document, "", []),
     )

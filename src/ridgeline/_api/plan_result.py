@@ -129,6 +129,7 @@ class Rerun:
     accelerators: int
     pay: str | None
     refusals: list[str]
+    violations: list[Violation]
     futility: Futility | None  # why it does not help
     dominates: bool  # it is faster and costs no more, with no catch
     commit_usd: float | None
@@ -146,6 +147,7 @@ class HardwareOption:
     racks: int | None
     bottleneck: StageName
     refusals: list[str]
+    violations: list[Violation]
     questions: list[str]
     porting_millions: float | None
     pay: str | None
@@ -243,10 +245,6 @@ def _narrowed(found: object, public: type[_Public], **others: object) -> _Public
     return public(**{name: getattr(found, name) for name in public.__annotations__ if name not in others}, **others)
 
 
-def _reasons(run: Run) -> list[str]:
-    return [refusal.reason for refusal in run.refusals]
-
-
 def _facility(run: Run) -> FacilityFigures:
     facility = run.facility
     return _narrowed(
@@ -293,7 +291,8 @@ def _rerun(remedy: Remedy) -> Rerun:
         accelerator=run.cluster.accelerator.key,
         accelerators=run.cluster.accelerators,
         pay=run.money.pay,
-        refusals=_reasons(run),
+        refusals=run.reasons,
+        violations=run.refusals,
         commit_usd=run.money.chosen and run.money.chosen.commit_usd,
     )
 
@@ -310,7 +309,8 @@ def _option(choice: Choice) -> HardwareOption:
         provisioned_power_w=run.facility.provisioned_meter_w,
         racks=run.facility.racks,
         bottleneck=run.bottleneck,
-        refusals=_reasons(run),
+        refusals=run.reasons,
+        violations=run.refusals,
         questions=[question.reason for question in run.screening.questions],
         pay=run.money.pay,
         capital_usd=run.money.capital_usd,
@@ -339,10 +339,10 @@ def plan_result(plan: Plan, describe: Callable[[], Document], written: Sequence[
         layout=run.job.layout,
         wall_s=run.wall_s,
         bottleneck=run.bottleneck,
-        refusals=_reasons(run),
+        refusals=run.reasons,
+        violations=run.refusals,
         stages=run.stages,
         stage_shares={name: run.share(name) for name in run.stages} if run.wall_s else None,
-        violations=run.refusals,
         decision=plan.decision,
         sized_by=plan.sized_by,
         pools=run.job.pools,

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
-from ridgeline._api.assumed import assumed_values
+from ridgeline._api.assumed import assumed_values, sentences
 from ridgeline._api.serve_config import serving_question
 from ridgeline._api.serve_deployment import deployment_of
 from ridgeline._api.serve_result import ModelSize, Unfit, sized_load
@@ -15,7 +15,7 @@ from ridgeline._cost.calibration import calibration_notes, load_constants
 from ridgeline._report.serve.alerts import alerts
 from ridgeline._report.serve.refusals import cause_text, refusal_text, remedy_texts
 from ridgeline._report.serve.summary import serve_document
-from ridgeline._report.tables import columns_sentence
+from ridgeline._report.tables import columns_read
 from ridgeline._serving.sizing.answer import serving_answer
 from ridgeline._serving.sizing.cheapest import ranked, size_fleets
 from ridgeline._spec.diffusion_job import refuse_sampling
@@ -137,12 +137,12 @@ def serve(
         ]
     answer = serving_answer(sizings, basis)
     sizing, load = answer.sizing, answer.sizing.load
-    assumptions = [*map(str, sizing.assumptions), *map(str, basis.assumptions), *calibration_notes(constants)]
-    assumptions += map(columns_sentence, basis.tables)
-    deployment = deployment_of(question, sizing, full=full)
+    calibrated = calibration_notes(constants)
+    assumed = [*sizing.assumptions, *basis.assumptions, *calibrated, *map(columns_read, basis.tables)]
+    assumptions, deployment = sentences(assumed), deployment_of(question, sizing, full=full)
     if day := deployment.autoscaling and deployment.autoscaling.day:
         answer = answer.autoscaled(day.saving_share)
-    urgent = [*deployment.alerts, *alerts(answer), *calibration_notes(constants)]
+    urgent = [*deployment.alerts, *alerts(answer), *map(str, calibrated)]
     warnings = [*deployment.alerts, *deployment.warnings, *(note for each in sizings for note in each.warnings)]
     return ServeResult(
         warnings=list(dict.fromkeys([*warnings, *basis.warnings])),
@@ -160,7 +160,7 @@ def serve(
         day=list(answer.day),
         frontier=list(answer.frontier),
         assumptions=assumptions,
-        assumed=assumed_values([*sizing.assumptions, *basis.assumptions]),
+        assumed=assumed_values(assumed),
         load=sized_load(sizing),
         tables=basis.tables,
         models=[ModelSize(each.model.name, each.model.parameters) for each in sizings],

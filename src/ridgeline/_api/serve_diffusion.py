@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from ridgeline._api.assumed import assumed_values
+from ridgeline._api.assumed import assumed_values, sentences
 from ridgeline._api.serve_config import ServingQuestion
 from ridgeline._api.serve_result import ModelSize, ServeResult, SizedLoad
 from ridgeline._base.errors import InputError, Problem
@@ -13,9 +13,10 @@ from ridgeline._cost.calibration import calibration_notes
 from ridgeline._cost.constants import Constants
 from ridgeline._diffusion.answer import SamplingChange, diffusion_answer
 from ridgeline._diffusion.fleet import DiffusionFleet
+from ridgeline._diffusion.refusal import PipelineRefusal
 from ridgeline._diffusion.xdit import xdit_flags
 from ridgeline._report.diffusion import diffusion_alerts, diffusion_assumptions, diffusion_document
-from ridgeline._report.tables import columns_sentence
+from ridgeline._report.tables import columns_read
 from ridgeline._spec.diffusion_job import DiffusionJob
 from ridgeline._spec.model import Model
 from ridgeline._spec.prices import Prices
@@ -28,6 +29,7 @@ class UnfitPipeline:
     model: str
     accelerator: str
     reason: str
+    refusal: PipelineRefusal  # the same, as a code and figures
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -64,9 +66,9 @@ def serve_diffusion(
     job, model, nodes = _job(arguments, question.models), question.models[0], question.nodes
     answer = diffusion_answer(job, model, nodes, basis, constants, network_bytes_per_s)
     best, notes = next(iter(answer.options), None), calibration_notes(constants)
-    assumptions = [*diffusion_assumptions(answer), *(str(each) for node in nodes for each in node.assumptions)]
-    assumptions += [*map(str, basis.assumptions), *notes, *map(columns_sentence, basis.tables)]
-    alerts = [*diffusion_alerts(answer), *notes]
+    assumed = [*diffusion_assumptions(answer), *(each for node in nodes for each in node.assumptions)]
+    assumed += [*basis.assumptions, *notes, *map(columns_read, basis.tables)]
+    assumptions, alerts = sentences(assumed), [*diffusion_alerts(answer), *map(str, notes)]
     return DiffusionResult(
         warnings=list(dict.fromkeys([*answer.caveats, *basis.warnings])),
         feasible=bool(best and best.meets_targets),
@@ -74,11 +76,11 @@ def serve_diffusion(
         percentile=job.percentile,
         price_basis=basis.basis,
         options=answer.options,
-        unfit=[UnfitPipeline(model.name, key, why) for key, why in answer.unfit.items()],
+        unfit=[UnfitPipeline(model.name, key, str(why), why) for key, why in answer.unfit.items()],
         advice=answer.changes,
         xdit_flags=xdit_flags(best, answer.sampling) if best else None,
         assumptions=assumptions,
-        assumed=assumed_values([*(each for node in nodes for each in node.assumptions), *basis.assumptions]),
+        assumed=assumed_values(assumed),
         alerts=alerts,
         load=SizedLoad(job.rate, None, job.offline, None),
         tables=basis.tables,

@@ -81,7 +81,7 @@ class ServeResult(Result):
     day: list[Hour] = field(default_factory=list)
     frontier: list[FrontierPoint] = field(default_factory=list)
     assumptions: list[str]
-    assumed: list[AssumedValue]  # those about the job, its hardware and its prices, with their figures
+    assumed: list[AssumedValue]  # the same, with their figures and sources
     load: SizedLoad
     tables: "list[TableReading]"  # of a price file
     models: list[ModelSize]

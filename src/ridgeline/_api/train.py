@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
-from ridgeline._api.assumed import assumed_values
+from ridgeline._api.assumed import assumed_values, sentences
 from ridgeline._api.train_config import config_read
 from ridgeline._api.train_result import (
     ChangeThatFits,
@@ -157,9 +157,9 @@ def _result(answer: TrainingAnswer, asked: TrainFlags, written: list[Path], of_w
     setup, cluster = best.setup, best.setup.cluster
     config = answer.config
     alerts = [*of_writing, *(config_alerts(config) if config else ()), *alerts_of(answer)]
-    assumptions = assumptions_of(answer, config.accelerators if config else asked.accelerators)
-    assumptions += config_assumptions(config) if config else ()
-    option = partial(training_option, answer=answer)
+    assumed = list(assumptions_of(answer, config.accelerators if config else asked.accelerators))
+    assumed += config_assumptions(config) if config else ()
+    assumptions, option = sentences(assumed), partial(training_option, answer=answer)
     return TrainResult(
         **vars(option(best)),
         model=setup.model.name,
@@ -183,7 +183,7 @@ def _result(answer: TrainingAnswer, asked: TrainFlags, written: list[Path], of_w
         scaling_limit=advice.stops_paying_at(points) if points else None,
         changes_that_fit=[ChangeThatFits(change=each.flags, option=option(each.estimate)) for each in answer.changes],
         assumptions=assumptions,
-        assumed=assumed_values([*cluster.assumptions, *setup.assumptions, *comparison.prices.assumptions]),
+        assumed=assumed_values(assumed),
         shortfall=best.shortfall,
         pinned=advice.pins_of(found),
         layouts_that_fit=found.fitting,

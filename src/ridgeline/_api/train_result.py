@@ -98,7 +98,7 @@ class TrainResult(Result, TrainingOption):
     scaling_limit: int | None
     changes_that_fit: list[ChangeThatFits]
     assumptions: list[str]
-    assumed: list[AssumedValue]  # those about the job, its hardware and its prices, with their figures
+    assumed: list[AssumedValue]  # the same, with their figures and sources
     shortfall: str | None  # accelerator-memory or host-memory, if it does not fit
     pinned: list[str]  # the layout arguments given, which `scaling` keeps only at the size asked for
     layouts_that_fit: int

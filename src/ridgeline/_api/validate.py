@@ -114,7 +114,7 @@ def validate(
         raise InputError(map(Problem, [f"{runs}: no run can be predicted. {errors[0]}", *warnings]))
     if errors:
         warnings += [f"{show.plural(len(errors), 'run')} could not be predicted, and count as 100% wrong."]
-    describe = partial(validate_document, validations, calibration_notes(constants))
+    describe = partial(validate_document, validations, [note.what for note in calibration_notes(constants)])
     if report is not None:
         from ridgeline._report.render.page import write_page
 

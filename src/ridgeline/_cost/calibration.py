@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,6 +14,7 @@ from ridgeline._base.errors import InputError, Problem
 from ridgeline._cost.constants import Constants, declaration_of, declarations, default_constants, generic_name
 from ridgeline._cost.migration import migrated_values
 from ridgeline._cost.traits import trait_words
+from ridgeline._spec.assumption import YOUR_RUNS, Assumption
 
 if TYPE_CHECKING:
     from ridgeline._cost.calibration_file import Calibration
@@ -58,13 +59,14 @@ def runs_text(kind: str, runs: int) -> str:
     return show.plural(runs, f"{_KIND_NAMES.get(kind, kind)} run")
 
 
-def calibration_notes(constants: Constants) -> list[str]:
-    """For a command's assumptions."""
+def calibration_notes(constants: Constants) -> list[Assumption]:
     calibration, file = constants.calibration, constants.calibration_file
     if calibration is None:
         return []
+    runs = {kind: its.runs for kind, its in calibration.backing.items()}
+    note = partial(Assumption, source=YOUR_RUNS, figures={"calibration": file, "runs": runs})
     if not calibration.backing and not calibration.constants:
-        return [f"{file} holds too few runs to be calibrated on, so the constants are the defaults."]
+        return [note(f"{file} holds too few runs to be calibrated on, so the constants are the defaults.")]
     held = [
         f"{runs_text(kind, its.runs)} ({', '.join(map(trait_words, its.covers))})"
         for kind, its in calibration.backing.items()
@@ -77,7 +79,7 @@ def calibration_notes(constants: Constants) -> list[str]:
             f"{file} was fitted on the defaults of another Ridgeline ({calibration.version}){lost}, so it narrows no "
             "range. It holds the runs: pass it to `ridgeline calibrate` to fit them again."
         )
-    return notes
+    return list(map(note, notes))
 
 
 def own_runs_cover(constants: Constants, kind: str, *names: str) -> bool:

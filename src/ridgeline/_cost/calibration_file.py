@@ -15,7 +15,7 @@ from ridgeline._base.files import read_versioned_toml
 from ridgeline._base.options import check
 from ridgeline._base.outputs import CALIBRATION, write_output
 from ridgeline._base.schemas import Options, Whole
-from ridgeline._cost.migration import migrated_trait
+from ridgeline._cost.traits import migrated_trait
 
 FORMAT = 1
 _HEADING = "# From `ridgeline calibrate`. Use it with --calibration, or pass it to `calibrate` again with more runs.\n"

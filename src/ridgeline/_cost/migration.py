@@ -12,10 +12,6 @@ if TYPE_CHECKING:
 _EVERY_PROFILE = "@*"
 
 
-def migrated_trait(name: str) -> str:
-    return str(bundled_toml("first-calibrations")["traits"].get(name, name))
-
-
 def migrated_values(calibration: "Calibration") -> dict[str, float]:
     release = bundled_toml("first-calibrations")
     values: dict[str, float] = {}

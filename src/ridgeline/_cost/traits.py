@@ -1,5 +1,6 @@
 """Words for what sets a job apart from the plain case. Constants and calibration files hold the keys, which stay."""
 
+from ridgeline._base.files import bundled_toml
 from ridgeline._spec.choices import SCHEDULES
 
 _WORDS = {
@@ -31,3 +32,8 @@ _WORDS = {
 def trait_words(key: str) -> str:
     """An accelerator, a stack or an engine goes by its own name."""
     return _WORDS.get(key, key)
+
+
+def migrated_trait(name: str) -> str:
+    """The first release stored words."""
+    return str(bundled_toml("first-calibrations")["traits"].get(name, name))

@@ -8,6 +8,7 @@ from ridgeline._base.rerun import Settings, reruns
 from ridgeline._cost.constants import Constants
 from ridgeline._diffusion.batch import Sampling
 from ridgeline._diffusion.fleet import DiffusionFleet, FleetSizer
+from ridgeline._diffusion.refusal import PipelineRefusal
 from ridgeline._spec.diffusion_job import DiffusionJob
 from ridgeline._spec.hardware import Node
 from ridgeline._spec.model import Model
@@ -28,7 +29,7 @@ class DiffusionAnswer:
     job: DiffusionJob
     sampling: Sampling
     options: list[DiffusionFleet]  # those that meet the targets first, then the cheapest
-    unfit: dict[str, str]  # by accelerator
+    unfit: dict[str, PipelineRefusal]  # by accelerator
     changes: list[SamplingChange]
     prices: list[PriceUsed]
     turn: PriceTurn | None
@@ -96,7 +97,7 @@ def diffusion_answer(
         job=job,
         sampling=leader.sampling,
         options=[leader.with_range(best), *options[1:]] if best else [],
-        unfit={key: sizers[key].why_unfit() for key, fleet in found.items() if fleet is None},
+        unfit={key: sizers[key].refusal() for key, fleet in found.items() if fleet is None},
         changes=[
             SamplingChange(settings, "precision" in settings, fleet)
             for settings, fleet in tried

@@ -20,6 +20,7 @@ from ridgeline._cost.power import idle_draw
 from ridgeline._diffusion.batch import Split
 from ridgeline._diffusion.pipelines import Pipeline, PipelineChoices, sampling_of
 from ridgeline._diffusion.queue import QueueRun, run_queue
+from ridgeline._diffusion.refusal import PipelineRefusal
 from ridgeline._serving.sizing.service_level import Latency
 from ridgeline._serving.traffic.requests import draw_arrivals
 from ridgeline._spec.diffusion_job import DiffusionJob
@@ -269,14 +270,13 @@ class FleetSizer:
         in_time = fleet.latency_s.at_percentile <= (job.deadline or math.inf)
         return replace(fleet, shortfall="no-margin" if in_time else "missed-target")
 
-    def why_unfit(self, accelerators: int | None = None) -> str:
-        nearest = self.choices.smallest(accelerators)
+    def refusal(self, accelerators: int | None = None) -> PipelineRefusal:
+        nearest, memory_bytes = self.choices.smallest(accelerators), self.node.accelerator.memory_bytes
         if nearest.fits:
-            return f"Its replicas and spares take more than the {show.plural(accelerators or 0, 'accelerator')} given."
-        if nearest.peak_bytes <= self.node.accelerator.memory_bytes:
-            return f"Offloading needs {show.gib(nearest.host_bytes)} of host memory each, which its node lacks."
-        needs, has = show.gib(nearest.peak_bytes), show.gib(self.node.accelerator.memory_bytes)
-        return f"It needs {needs} at least, and each accelerator has {has}."
+            return PipelineRefusal("accelerators", accelerators=accelerators)
+        if nearest.peak_bytes <= memory_bytes:
+            return PipelineRefusal("host-memory", nearest.host_bytes)
+        return PipelineRefusal("accelerator-memory", nearest.peak_bytes, memory_bytes)
 
     @property
     def _unmeasured(self) -> list[str]:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from ridgeline._base.option_table import OptionTable
+from ridgeline._plan.job import Violation
 from ridgeline._plan.outcome import Plan
 from ridgeline._plan.stage import StageName
 
@@ -25,6 +26,7 @@ class ComparedPlan:
     provisioned_power_w: float | None
     bottleneck: StageName
     refusals: list[str]
+    violations: list[Violation]
 
 
 Leaders = tuple[ComparedPlan, ComparedPlan]
@@ -61,7 +63,8 @@ def compare(plans: Sequence[Plan]) -> list[ComparedPlan]:
             commit_usd=plan.decision.commit_usd,
             provisioned_power_w=plan.run.facility.provisioned_meter_w,
             bottleneck=plan.run.bottleneck,
-            refusals=[refusal.reason for refusal in plan.run.refusals],
+            refusals=plan.run.reasons,
+            violations=plan.run.refusals,
         )
         for name, keys, plan in zip(names, given, plans, strict=True)
     ]

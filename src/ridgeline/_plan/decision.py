@@ -81,6 +81,7 @@ def decide(choices: list[Choice], offers: list[Offer], sized_by: SizedBy, goal: 
     at_site = choices[0].placed[0][1].facility
     delivery_s = money.ownership.delivery_s if money.ownership and action == "buy" else None
     commits_unasked = action in ("buy", "reserve") and not (tables.cost.pay or facility.standalone)
+    site_refusal = (at_site.power.refusal or at_site.cooling.refusal) if money.rents else None
     return Decision(
         action=action,
         goal=goal,
@@ -94,7 +95,8 @@ def decide(choices: list[Choice], offers: list[Offer], sized_by: SizedBy, goal: 
         cheaper_off_site=_cheaper_off_site(run, offers),
         room_accelerators=_room_takes(run, survey, facility.method) if fills_room else None,
         liquid_room_accelerators=_room_takes(run, survey, "direct-to-chip") if fills_room else None,
-        site_refusal=(at_site.power.refusal or at_site.cooling.refusal) if money.rents else None,
+        site_refusal=site_refusal,
+        site_limit=None if site_refusal is None else "power" if at_site.power.refusal else "cooling",
         skipped_wait_s=tables.site.wait if money.rents else None,
         uncounted_delivery_s=delivery_s or None if tables.cost.delivery is None else None,
         rent_unknown=commits_unasked and money.rent_usd_per_hour is None,

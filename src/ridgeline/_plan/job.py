@@ -191,6 +191,10 @@ class Run:
         return found + [Violation(key, f"It {check.reason}.") for key, check in self.screening.unmet.items()]
 
     @property
+    def reasons(self) -> list[str]:
+        return [refusal.reason for refusal in self.refusals]
+
+    @property
     def feasible(self) -> bool:
         return not self.refusals
 

@@ -7,16 +7,15 @@ from typing import TYPE_CHECKING, Literal
 
 from ridgeline._base.quantity import Unit
 from ridgeline._base.rerun import Settings
-from ridgeline._plan.job import Run, SizedBy
+from ridgeline._plan.job import Run, SizedBy, Violation
 from ridgeline._site.survey import SiteSurvey
-from ridgeline._spec.assumption import Assumption, Citation
+from ridgeline._spec.assumption import Assumption
 from ridgeline._spec.prices import PriceTurn
 from ridgeline._spec.workload import Workload
 
 if TYPE_CHECKING:
     from ridgeline._base.tables import TableReading
 
-YOUR_RUNS = Citation("your own runs")  # the source of what a calibration says
 Action = Literal["none", "use", "quote", "buy", "reserve", "rent"]
 Futility = Literal["refused", "slower", "dear", "no-gain"]
 
@@ -83,6 +82,7 @@ class Offer:
     npv_usd: float | None
     usd_per_accelerator_hour: float | None
     refusals: list[str]
+    violations: list[Violation]  # the same, each with its key
     off_site: bool  # rented, since the file's site cannot hold it
     settings: Settings  # the workload keys that take it
 
@@ -143,6 +143,7 @@ class Decision:
     room_accelerators: int | None  # that a room takes, as it is cooled and with direct-to-chip cooling
     liquid_room_accelerators: int | None
     site_refusal: str | None  # why a plan that rents could not stand at the file's site
+    site_limit: Literal["power", "cooling"] | None  # which that is about
     skipped_wait_s: float | None  # for the file's site, which a plan that rents does not need
     uncounted_delivery_s: float | None  # the usual wait for a purchase, which the file does not give
     rent_unknown: bool  # it commits, unasked, with no on-demand price to compare

@@ -18,7 +18,7 @@ from ridgeline._plan.basis import Basis
 from ridgeline._plan.decision import decide
 from ridgeline._plan.job import Run, SizedBy
 from ridgeline._plan.jobs import job_kind
-from ridgeline._plan.outcome import YOUR_RUNS, Plan
+from ridgeline._plan.outcome import Plan
 from ridgeline._plan.placement import ROOM_USE, goal_of, site_of
 from ridgeline._plan.ranking import PlacedRuns, offers, rank
 from ridgeline._plan.sizing import room_nodes
@@ -65,7 +65,7 @@ def _sizing_assumptions(workload: Workload, run: Run, sized_by: SizedBy, goal: s
 
 
 def _assumptions(workload: Workload, run: Run, basis: Basis) -> list[Assumption]:
-    entries = [Assumption(note, source=YOUR_RUNS) for note in calibration_notes(basis.constants)]
+    entries = calibration_notes(basis.constants)
     if workload.names_no_job:
         job, why = f"training {workload.model.name} on 1T tokens", guess("a yardstick for speed")
         entries.append(Assumption("The job", job, why, "training.model"))

@@ -80,7 +80,8 @@ def offer(choice: Choice, settings: Settings, run: Run) -> Offer:
         commit_usd=way.commit_usd,
         npv_usd=way.npv_usd,
         usd_per_accelerator_hour=way.usd_per_accelerator_hour,
-        refusals=[refusal.reason for refusal in run.refusals],
+        refusals=run.reasons,
+        violations=run.refusals,
         off_site=run.money.rents and not choice.placed[0][1].facility.fits,
         settings={**settings, **run.job.pins(), **vendor, **({"cost.pay": way.name} if run.money.pay else {})},
     )

@@ -12,6 +12,7 @@ from ridgeline._diffusion.xdit import xdit_flags, xdit_lacks
 from ridgeline._report.canvas import canvas_text
 from ridgeline._report.prices import basis_phrase, price_sentence, turn_sentence, unpriced_sentence
 from ridgeline._report.render.document import Bullets, Code, Document, Facts, Paragraph, Section, Table
+from ridgeline._spec.assumption import Assumption
 from ridgeline._spec.diffusion_job import DiffusionJob
 
 _LONG_WAIT = 3  # times one request alone
@@ -112,7 +113,7 @@ def _verdict(answer: DiffusionAnswer) -> str:
     job, sampling, name = answer.job, answer.sampling, answer.sampling.model.name
     if not answer.options:
         key, why = next(iter(answer.unfit.items()))
-        reason = f"On {key}, {show.lowered(why)}" if len(answer.unfit) > 1 else why
+        reason = f"On {key}, {show.lowered(str(why))}" if len(answer.unfit) > 1 else why
         return f"{name} does not fit {show.listing(answer.unfit, 'or')}. {reason}"
     best = answer.options[0]
     fleet, load = f"{best.accelerators:,} x {best.accelerator}", load_text(job, sampling)
@@ -162,13 +163,16 @@ def diffusion_alerts(answer: DiffusionAnswer) -> list[str]:
     return [*answer.caveats, *ranges, *unpriced, *turn]
 
 
-def diffusion_assumptions(answer: DiffusionAnswer) -> list[str]:
-    job, found = answer.job, [f"Every {noun(answer.sampling)} is of one size, and the pipeline is warm."]
+def diffusion_assumptions(answer: DiffusionAnswer) -> Iterator[Assumption]:
+    job = answer.job
+    yield Assumption(f"Every {noun(answer.sampling)} is of one size, and the pipeline is warm.")
     if job.rate:
         arrivals = "Poisson" if job.burstiness == 1 else f"of burstiness {job.burstiness:g}"
         most = show.percent(job.max_utilization)
-        found.append(f"Arrivals are {arrivals}, into one queue. The fleet uses at most {most} of its capacity.")
-    return found
+        yield Assumption(
+            f"Arrivals are {arrivals}, into one queue. The fleet uses at most {most} of its capacity.",
+            figures={"burstiness": job.burstiness, "max_utilization": job.max_utilization},
+        )
 
 
 def diffusion_document(

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from ridgeline._base import show
 from ridgeline._report.render.document import Paragraph, Section
+from ridgeline._spec.assumption import YOUR_FILE, Assumption
 
 if TYPE_CHECKING:
     from ridgeline._base.tables import TableReading
@@ -19,6 +20,11 @@ def columns_sentence(reading: "TableReading") -> str:
         names = [each.name for each in reading.columns if each.heading == each.name]
         renamed += names if same <= 3 else [f"{same} columns by their own names"]
     return f"{Path(reading.source).name}: read {show.listing(renamed)}."
+
+
+def columns_read(reading: "TableReading") -> Assumption:
+    headings = {each.name: each.heading for each in reading.columns}
+    return Assumption(columns_sentence(reading), source=YOUR_FILE, figures={"columns": headings})
 
 
 def log_sentence(log: "LogSummary") -> str:

@@ -18,6 +18,8 @@ class Citation:
 DEFAULT = Citation("default")
 CATALOG = Citation("the catalog")
 PRICE_LIST = Citation("the price list")
+YOUR_RUNS = Citation("your own runs")
+YOUR_FILE = Citation("your file")
 
 
 def guess(why: str) -> Citation:

@@ -49,6 +49,7 @@ class RefusedHardware:
 
     accelerator: str
     cause: str
+    arguments: list[str]  # at fault
 
 
 @dataclass(frozen=True)
@@ -130,6 +131,9 @@ def compare(ask: Callable[[Node], Search], nodes: Sequence[Node], prices: Prices
         usd = _ranked_usd(best, prices)
         return (1, -best.samples_per_s) if usd is None else (0, usd)
 
-    refused = [RefusedHardware(node.accelerator.key, str(error)) for node, error in refusals]
+    refused = [
+        RefusedHardware(node.accelerator.key, str(error), [each.option for each in error.problems if each.option])
+        for node, error in refusals
+    ]
     searches.sort(key=lambda entry: rank(entry[0]))
     return Comparison([found for found, _ in searches], refused, prices, searches[0][1])

@@ -77,7 +77,9 @@ class Diffusion(Job):
             workload=workload,
             basis=basis,
             demand=Demand(cluster=cluster, unit="clips" if sizer.sampling.model.makes_video else "images"),
-            stages={} if fleet else stages_if_unfit(nearest.peak_bytes, cluster, sizer.why_unfit(given.accelerators)),
+            stages={}
+            if fleet
+            else stages_if_unfit(nearest.peak_bytes, cluster, str(sizer.refusal(given.accelerators))),
             assumptions=(*cluster.node.assumptions, *slowed.assumptions),
             warnings=tuple(sizer.caveats()),
             alerts=tuple(sizer.caveats()),

@@ -4,12 +4,13 @@ from collections.abc import Iterator
 
 from ridgeline._base import show
 from ridgeline._plan.job import Run
-from ridgeline._plan.outcome import YOUR_RUNS, Plan
+from ridgeline._plan.outcome import Plan
 from ridgeline._report.plan.decision import ask, cost_sum
 from ridgeline._report.plan.job import job_report
 from ridgeline._report.plan.money import owning_terms, price_spread, seller, up_front_extras
 from ridgeline._report.plan.words import fleet_text, run_time_text
 from ridgeline._report.render.document import Facts, Section
+from ridgeline._spec.assumption import YOUR_RUNS
 
 
 def _room_verdict(plan: Plan, taken: int, job: str) -> str:

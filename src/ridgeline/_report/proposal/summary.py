@@ -121,7 +121,7 @@ def _terms(plan: Plan) -> list[tuple[str, str | None]]:
 
 def _obstacles(plan: Plan) -> list[tuple[str, str | None]]:
     run, supply = plan.run, plan.survey.supply
-    reasons = " ".join(refusal.reason for refusal in run.refusals)
+    reasons = " ".join(run.reasons)
     ways_out = [remedy_text(run, remedy) for remedy in plan.remedies if remedy.run.feasible and not remedy.run.endless]
     return [
         ("Not as it stands", reasons or f"It would take {run_time_text(run.wall_s)}."),

@@ -6,8 +6,9 @@ from ridgeline._base import show
 from ridgeline._cost.calibration import calibration_notes
 from ridgeline._cost.network.routing import fabric_doubts
 from ridgeline._report.prices import turn_sentence
-from ridgeline._report.tables import columns_sentence
+from ridgeline._report.tables import columns_read
 from ridgeline._report.train.words import hardware_text, part_of
+from ridgeline._spec.assumption import Assumption
 from ridgeline._spec.catalog import weak_figures
 from ridgeline._training.answer import TrainingAnswer
 from ridgeline._training.comparison import Comparison
@@ -49,19 +50,19 @@ def lesser_warnings_of(answer: TrainingAnswer) -> list[str]:
     ]
 
 
-def assumptions_of(answer: TrainingAnswer, accelerators: int | None) -> list[str]:
+def assumptions_of(answer: TrainingAnswer, accelerators: int | None) -> Iterator[Assumption]:
     comparison, setup = answer.comparison, answer.best.setup
-    notes = []
     if not accelerators:
         each = "each kind of hardware, with its own usual batch" if comparison.several else setup.cluster.node.count
-        notes.append(f"The job runs on one node of {each}.")
-    typed = (*setup.cluster.assumptions, *setup.assumptions, *comparison.prices.assumptions)
-    notes += [*map(str, typed), *map(columns_sentence, comparison.prices.tables)]
-    notes += (
-        f"On {part_of(rival.best)} the stack is {rival.setup.stack.name}."
-        for rival in comparison.searches[1:]
-        if rival.setup.stack != setup.stack
-    )
+        yield Assumption(f"The job runs on one node of {each}.", figures={"accelerators": setup.cluster.accelerators})
+    yield from (*setup.cluster.assumptions, *setup.assumptions, *comparison.prices.assumptions)
+    yield from map(columns_read, comparison.prices.tables)
+    for rival in comparison.searches[1:]:
+        if rival.setup.stack != setup.stack:
+            part, stack = part_of(rival.best), rival.setup.stack.name
+            yield Assumption(f"On {part} the stack is {stack}.", figures={"accelerator": part, "stack": stack})
     if comparison.prices.way != "on-demand":
-        notes.append("Only the hours of the run are paid for. `plan` adds preemptions, and a reservation's whole term.")
-    return notes + calibration_notes(answer.found.constants)
+        yield Assumption(
+            "Only the hours of the run are paid for. `plan` adds preemptions, and a reservation's whole term."
+        )
+    yield from calibration_notes(answer.found.constants)

@@ -8,6 +8,7 @@ from ridgeline._base import show
 from ridgeline._report.config_keys import key_text, some_of, unpriced_text, unread_blocks, value_text
 from ridgeline._report.render.document import Block, Bullets, Facts, Paragraph, Section, Table
 from ridgeline._report.train import words
+from ridgeline._spec.assumption import Assumption
 from ridgeline._spec.config_facts import ConfigSetting
 from ridgeline._training.answer import TrainingAnswer
 from ridgeline._training.configs import JobConfig
@@ -37,14 +38,17 @@ def config_alerts(config: JobConfig) -> Iterator[str]:
             yield f"{_tool(config)} no longer takes {key_text(key)}. It is priced as earlier releases ran it."
 
 
-def config_assumptions(config: JobConfig) -> Iterator[str]:
+def config_assumptions(config: JobConfig) -> Iterator[Assumption]:
     if config.matched_by_name:
-        yield f"{config.reading.value('model')} is taken to have the shape of {config.model.name}, by its name."
+        named, shape = config.reading.value("model"), config.model.name
+        yield Assumption(f"{named} is taken to have the shape of {shape}, by its name.", figures={"model": shape})
     if config.reading.packs is False:
-        yield "Samples are not packed, and each is priced at the full length. Shorter ones take less memory and time."
+        yield Assumption(
+            "Samples are not packed, and each is priced at the full length. Shorter ones take less memory and time."
+        )
     if config.unset_variables:
         names = some_of((f"${name}" for name in config.unset_variables), _FACT_LETTERS)
-        yield f"The script is run with these unset, so that its defaults hold: {names}."
+        yield Assumption(f"The script is run with these unset, so that its defaults hold: {names}.")
 
 
 def _assumed_text(setting: ConfigSetting) -> str:

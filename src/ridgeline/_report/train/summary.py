@@ -129,7 +129,7 @@ def answer_section(answer: TrainingAnswer, written: Sequence[Path]) -> Section:
     pairs += _cost_facts(answer)
     if best.run_s:
         pairs.append(("Left out", "failures, checkpoints, spares and storage: `plan` adds them"))
-    pairs += [("Constants", note) for note in calibration_notes(found.constants)[:1]]
+    pairs += [("Constants", note.what) for note in calibration_notes(found.constants)[:1]]
     if answer.launch:
         pairs.append(("Launch", launch_fact(answer.launch, written)))
     title = f"Best of {show.plural(found.layouts_evaluated, 'layout')}, of which {found.fitting:,} fit"

@@ -1,6 +1,6 @@
 """How far to trust a replica's figures: their 80% range, and the ways in which it lies outside the measured runs."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Literal
 
 from ridgeline._base import show
@@ -11,6 +11,7 @@ from ridgeline._cost.kernels import native_format
 from ridgeline._cost.traits import trait_words
 from ridgeline._serving.engine.profiles import engine_of, kv_precision, running_precision
 from ridgeline._serving.engine.replica import Replica
+from ridgeline._spec.assumption import Assumption
 from ridgeline._spec.media import media_tokens
 from ridgeline._spec.model import Attention, Recurrent
 
@@ -101,26 +102,38 @@ def caveats(replica: Replica, constants: Constants, fleet_gaps: Iterable[str] = 
     return found
 
 
-def assumptions(replica: Replica) -> list[str]:
+def assumptions(replica: Replica) -> Iterator[Assumption]:
     if replica.model.kind in ("encoder", "vision"):
-        return ["The model runs as a compiled graph, on inputs that are already decoded and on the accelerator."]
-    engine = engine_of(replica)
-    share = show.percent(replica.gpu_memory_utilization or engine.memory_utilization)
+        yield Assumption(
+            "The model runs as a compiled graph, on inputs that are already decoded and on the accelerator."
+        )
+        return
+    engine, kv = engine_of(replica), kv_precision(replica).name
+    utilization = replica.gpu_memory_utilization or engine.memory_utilization
+    share = show.percent(utilization)
     memory = {
         "everything": f"it uses {share} of the memory",
         "weights and cache": f"weights and cache take {share} of the memory",
         "cache": f"the cache takes {share} of the memory that is free",
     }
     whose = "The engine's" if replica.embeds else "The engine streams its answers, its"
-    found = [f"{whose} KV cache is in {kv_precision(replica).name}, and {memory[engine.budget]}."]
+    yield Assumption(
+        f"{whose} KV cache is in {kv}, and {memory[engine.budget]}.",
+        figures={"kv_precision": kv, "gpu_memory_utilization": utilization},
+    )
     if engine.release and not replica.engine_version:
-        found.append(f"Its defaults are those of {engine.name} {engine.release}.")
+        release = engine.release
+        yield Assumption(f"Its defaults are those of {engine.name} {release}.", figures={"engine_version": release})
     if tokens := media_tokens(replica.model, replica.media):
-        found.append(
-            f"Images and audio add {tokens:,} tokens to each prompt. The host's time to decode them is left out."
+        yield Assumption(
+            f"Images and audio add {tokens:,} tokens to each prompt. The host's time to decode them is left out.",
+            figures={"media_tokens": tokens},
         )
     if replica.adapters:
-        found.append("Every adapter stays loaded, adapts every projection, and is asked for as often as the others.")
+        yield Assumption(
+            "Every adapter stays loaded, adapts every projection, and is asked for as often as the others."
+        )
     if replica.speculative_tokens:
-        found.append("The drafter costs one layer and the head for each token, as EAGLE and multi-token prediction do.")
-    return found
+        yield Assumption(
+            "The drafter costs one layer and the head for each token, as EAGLE and multi-token prediction do."
+        )

@@ -24,6 +24,10 @@ _LENGTHS = {
     "uniform": f"Lengths are uniform within {show.percent(UNIFORM_SPREAD)} of their means.",
     "varied": f"Lengths are log-normal, like a chat log's, up to {VARIED_LONGEST} times their means.",
 }
+_LENGTH_FIGURES: dict[str, dict[str, float]] = {
+    "uniform": {"spread_share": UNIFORM_SPREAD},
+    "varied": {"longest_over_mean": VARIED_LONGEST},
+}
 
 
 def _traffic(job: ServingJob, load: Load, generates: bool, fixed_input: bool) -> Iterator[Assumption]:
@@ -49,7 +53,7 @@ def _traffic(job: ServingJob, load: Load, generates: bool, fixed_input: bool) ->
             if not (getattr(job, name) or getattr(tenant, name)):
                 yield Assumption(what, Quantity(getattr(stream.shape, name), "count", "token"), key=f"serving.{name}")
     if generates:
-        yield Assumption(_LENGTHS[load.lengths], key="serving.lengths")
+        yield Assumption(_LENGTHS[load.lengths], key="serving.lengths", figures=_LENGTH_FIGURES.get(load.lengths, {}))
 
 
 def _replicas(job: ServingJob, options: Sequence[FleetOption]) -> Iterator[Assumption]:
@@ -66,7 +70,7 @@ def _replicas(job: ServingJob, options: Sequence[FleetOption]) -> Iterator[Assum
         yield Assumption("Engine", show.listing(engines, "or"), key="serving.engine")
     if not lead.engine:
         yield Assumption("A dynamic batcher runs all that waits, up to its limit, whenever the model is free.")
-    yield from map(Assumption, confidence.assumptions(lead.replica))
+    yield from confidence.assumptions(lead.replica)
 
 
 def _sizing(job: ServingJob, load: Load, options: Sequence[FleetOption]) -> Iterator[Assumption]:

@@ -72,5 +72,5 @@ class ClusterViewer(Viewer[ClusterResult]):
         bars = [time_chart("Why jobs waited", causes, show.duration)]
         remedies = [_queue_remedy(each) for each in result.remedies[:_MOST_REMEDIES]]
         own = Premise("Your own prices and room", "", "the [cost] and [site] tables of a workload file", "site", "cost")
-        assumptions = premises.of_command(question, result.assumed, (), [own] if result.costs else [])
+        assumptions = premises.of_command(question, result.assumed, [own] if result.costs else [])
         return AnswerView(tiles=tiles, bars=bars, plots=plots, remedies=remedies, assumptions=assumptions)

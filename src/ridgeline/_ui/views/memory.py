@@ -68,5 +68,5 @@ class MemoryViewer(Viewer[MemoryResult]):
         found = premises.defaults(question, "the checkpoint's own", precision=stored)
         found += premises.defaults(question, "Ridgeline's default", **usual)
         found += premises.sheets(result._model, result._nodes)
-        assumptions = premises.of_command(question, result.assumed, result.assumptions, found)
+        assumptions = premises.of_command(question, result.assumed, found)
         return AnswerView(tiles=_tiles(result), bars=bars, remedies=remedies, assumptions=assumptions)

@@ -104,14 +104,10 @@ def config_defaults(settings: Mapping[str, ConfigSetting]) -> list[Premise]:
     ]
 
 
-def of_command(
-    question: PageQuestion, assumed: Sequence[AssumedValue], sentences: Iterable[str], more: Iterable[Premise]
-) -> list[Premise]:
-    """With each workload key as the command's own option. `sentences` are all that its text lists."""
-    entries = [each._entry for each in assumed]
-    found, typed = [*premises(entries), *more], set(map(str, entries))
+def of_command(question: PageQuestion, assumed: Sequence[AssumedValue], more: Iterable[Premise]) -> list[Premise]:
+    """With each workload key as the command's own option."""
+    found = [*premises(each._entry for each in assumed), *more]
     names = declared(question.command)
     options = {key: name for table in JOBS for name in names for key in read_settings({f"{table}.{name}": None})}
     options |= {f"{table}.{name}": name for table in JOBS for name in names} | {name: name for name in names}
-    own = [replace(each, key=options.get(each.key or "")) for each in found]
-    return [*own, *(Premise(sentence) for sentence in sentences if sentence not in typed)]
+    return [replace(each, key=options.get(each.key or "")) for each in found]

@@ -129,7 +129,7 @@ class DiffusionViewer(Viewer[DiffusionResult]):
             bars=bars,
             plots=_hardware_plot(result.options, question),
             remedies=remedies,
-            assumptions=premises.of_command(question, result.assumed, result.assumptions, found),
+            assumptions=premises.of_command(question, result.assumed, found),
         )
 
     def as_plan(self) -> Fields | None:
@@ -167,7 +167,7 @@ class ServeViewer(Viewer[ServeResult]):
             bars=bars,
             plots=_hardware_plot(options, question),
             remedies=remedies,
-            assumptions=premises.of_command(question, result.assumed, result.assumptions, found),
+            assumptions=premises.of_command(question, result.assumed, found),
         )
 
     def as_plan(self) -> Fields | None:

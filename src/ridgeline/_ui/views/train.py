@@ -109,7 +109,7 @@ def _assumptions(result: TrainResult, question: PageQuestion) -> list[Premise]:
         recipe = {name: getattr(setup.recipe, name) for name in ("optimizer", "loss", "attention")}
         found += premises.defaults(question, f"usual with {setup.stack.name}", **recipe)
     found += premises.sheets(setup.model, [each.setup.cluster.node for each in answer.comparison.searches])
-    return premises.of_command(question, result.assumed, result.assumptions, found)
+    return premises.of_command(question, result.assumed, found)
 
 
 class TrainViewer(Viewer[TrainResult]):
