@@ -139,3 +139,19 @@ def test_an_fp32_checkpoint_is_also_counted_as_an_engine_loads_it(tmp_path):
     assert "An engine loads it in 16 bits, and then it takes 1 l4." in " ".join(str(answer).split())
     assert serve(tmp_path, on="l4", concurrency=1, simulate=20).options[0].accelerators == 1
     assert not memory(tmp_path, on="l4", precision="fp32").as_loaded
+
+
+@pytest.mark.parametrize(
+    ("model", "on", "context", "sequences", "layout"),
+    [
+        ("deepseek-v3", "h200", 64_000, 16, {"tp": 1, "attention_dp": 8}),
+        ("qwen3-235b-a22b", "h100", 8_000, 64, {"tp": 4, "pp": 2}),
+        ("qwen3-235b-a22b", "h200", 32_000, 64, {"tp": 1, "attention_dp": 8}),
+    ],
+)
+def test_a_cache_that_tensor_ranks_would_copy_is_divided_as_serve_divides_it(model, on, context, sequences, layout):
+    (holder,) = memory(model, on=on, context=context, sequences=sequences).accelerators
+    load = {"concurrency": 1, "input_tokens": context - 8, "output_tokens": 8, "lengths": "fixed", "simulate": 20}
+    (fleet,) = serve(model, on=on, replicas=1, **layout, **load).options
+    assert holder.needed == fleet.accelerators == 8 and fleet.kv_capacity_requests >= sequences
+    assert holder.divides_cache_by == ("attention-dp" if "attention_dp" in layout else "pipeline")

@@ -63,3 +63,19 @@ def test_the_cheapest_and_the_fastest_are_in_the_json():
     assert few.total_usd < many.total_usd and many.wall_s < few.wall_s
     assert (result.to_dict()["cheapest"], result.to_dict()["fastest"]) == (few.name, many.name)
     assert f"Plan {few.name} costs least" in str(result)
+
+
+def test_settings_that_name_a_model_take_nothing_from_the_example():
+    tables = {"training": {"model": "llama-3.1-8b", "tokens": "10B"}, "requirements": {"deadline": "10d"}}
+    typed = plan(set=["training.model=llama-3.1-8b", "training.tokens=10B", "requirements.deadline=10d"])
+    assert typed.to_dict() == plan(tables).to_dict()
+    assert typed.sized_by == "deadline"
+    assert plan(set=["serving.model=llama-3.1-8b", "serving.rate=2", "serving.simulate=500"]).serving
+
+
+def test_other_settings_say_that_they_change_the_example():
+    shorter = plan(set=["training.tokens=1T"])
+    assert shorter.accelerators == 512 and "from the example llm-pretraining" in " ".join(str(shorter).split())
+    assert not [
+        each for each in plan(example="llm-pretraining", set=["training.tokens=1T"]).warnings if "example" in each
+    ]

@@ -23,10 +23,16 @@ from ridgeline._spec.commands import PlanFlags
 from ridgeline._spec.config_facts import ImportedConfig
 from ridgeline._spec.prices import choose_prices, share_choices
 from ridgeline._spec.workload import DEFAULT_EXAMPLE, Workload, example_path, read_settings, read_workload
+from ridgeline._spec.workload_tables import JOBS
 
 __all__ = ["PlanComparison", "PlanResult", "plan"]
 
 Source = str | Path | Mapping[str, object]
+
+_OF_THE_EXAMPLE = (
+    f"No file or model is given, so every key that is not set comes from the example {DEFAULT_EXAMPLE}, with its count"
+    " of accelerators. `ridgeline init` writes it out."
+)
 
 
 def _planned(workload: Workload, prices: str | Path | None, calibration: str | Path | None, *, studied: bool) -> Plan:
@@ -117,7 +123,8 @@ def plan(
     `on`, `prices`, `calibration` and `seed` replace what the file says, and `set` any key, as a remedy's `settings`
     spell them. `report` also writes the proposal, as one HTML page. With `full` the text has everything, and with
     `assumptions` every default, with its key and source. `config` is a verl or NeMo-RL config, which fills the keys
-    that are left out, and `write` saves that framework's settings in a folder.
+    that are left out, and `write` saves that framework's settings in a folder. With no workload, a `set` that names a
+    model is the whole workload.
     """
     sources = [file] if isinstance(file, str | PathLike | Mapping) else list(file or ())
     if sources and example is not None:
@@ -133,7 +140,9 @@ def plan(
         check_writable(Path(report), PROPOSAL, "report", [*files, prices, calibration, config])
     settings = read_settings(set or {})
     imported = None if config is None else _imported(Path(config))
-    sources = sources or [{} if imported and not example else example_path(example or DEFAULT_EXAMPLE)]
+    names_a_job = imported or any(settings.get(f"{table}.model") for table in JOBS)
+    implied = not (sources or example or names_a_job)
+    sources = sources or [example_path(example or DEFAULT_EXAMPLE) if example or implied else {}]
     workloads = [
         _seeded(read_workload(source if isinstance(source, Mapping) else Path(source), on, settings, imported), seed)
         for source in sources
@@ -142,6 +151,8 @@ def plan(
     if len(workloads) > 1:
         return plan_comparison([_planned(workload, prices, calibration, studied=False) for workload in workloads])
     found = _planned(workloads[0], prices, calibration, studied=True)
+    if implied and settings:
+        found = replace(found, alerts=[_OF_THE_EXAMPLE, *found.alerts], warnings=[_OF_THE_EXAMPLE, *found.warnings])
     if report is not None:
         from ridgeline._report.proposal.document import write_proposal
 

@@ -1,8 +1,9 @@
 """What one model needs of memory, to run and to train, and how many of an accelerator hold it."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Literal, Self
 
 from ridgeline._base import limits
 from ridgeline._base.rerun import Settings
@@ -37,6 +38,7 @@ from ridgeline._training.states import gradient_bytes, optimizer_bytes, weight_b
 
 _COMPARED = ("fp32", "bf16", "fp8", "int8", "fp4", "mxfp4", "int4", "nf4")
 _MOST_TENSOR_RANKS = 8
+CacheDivision = Literal["attention-dp", "pipeline"]
 _UNDER_AN_ENGINE = (
     "It runs under the usual engine for the hardware, with its default batch limits and share of memory. That adds"
     " padding to mxfp4 experts, and a prompt's chunks to a cache with windows."
@@ -59,6 +61,8 @@ class Holder:
     used_bytes: float | None  # of each
     native: bool
     computes_in: str
+    # What `needed` rests on, where tensor ranks would each keep a copy of the cache.
+    divides_cache_by: CacheDivision | None = None
 
 
 @dataclass(frozen=True)
@@ -114,6 +118,21 @@ class Needs:
         base = Replica(model=self.model, node=node, precision=self.precision, kv_precision=cached, engine=engine)
         return replace(base, tp=tp, pp=count // tp)
 
+    def _layouts(self, node: Node, count: int) -> Iterator[tuple[CacheDivision | None, Replica]]:
+        """The usual one; then, if its ranks keep copies of the cache, those that divide it."""
+        usual = self._replica(node, count)
+        yield None, usual
+        if self.model.kind != "decoder" or not self.shaped or not self._copies_cache(usual.tp):
+            return
+        if count <= self.model.experts and not engine_of(usual).local:
+            yield "attention-dp", replace(usual, tp=1, pp=1, ep=count, attention_dp=count)
+        tp = usual.tp
+        while self._copies_cache(tp) and count // (tp := tp // 2) <= layer_count(self.model):
+            yield "pipeline", replace(usual, tp=tp, pp=count // tp)
+
+    def _copies_cache(self, tp: int) -> bool:
+        return bool(tp * self.cache(tp).total_bytes > 1.001 * self.cache().total_bytes)
+
     def _activations_bytes(self, replica: Replica) -> float:
         if self.model.kind == "decoder":  # whatever else `serve` takes out of the engine's share of memory
             room_bytes = cache_room_bytes(replica, default_batching(replica), self.constants)
@@ -126,11 +145,14 @@ class Needs:
 
     def inference_bytes(self, node: Node, count: int = 1) -> dict[str, float | None]:
         """On each of `count` accelerators, under the engine that is usual on them."""
-        replica = self._replica(node, count)
-        cache_bytes = self.sequences * float(self.cache(replica.tp).total_bytes)
+        return self._held_bytes(self._replica(node, count))
+
+    def _held_bytes(self, replica: Replica) -> dict[str, float | None]:
+        weights_bytes = self.weights.total_bytes / replica.accelerators + padding_bytes(replica)
+        cache_bytes = math.ceil(self.sequences / replica.attention_dp) * float(self.cache(replica.tp).total_bytes)
         cache_bytes += chunk_bytes(replica, default_batching(replica), self.context_tokens or 0, open_batches(replica))
         return {
-            "weights": self.weights.total_bytes / count + padding_bytes(replica),
+            "weights": held_weights_bytes(replica) if replica.attention_dp > 1 else weights_bytes,
             "cache": cache_bytes / replica.pp if self.shaped else None,
             "activations": self._activations_bytes(replica) if self.shaped else None,
             "runtime": runtime_bytes(replica, self.constants),
@@ -162,12 +184,14 @@ class Needs:
     def holder(self, node: Node) -> Holder:
         accelerator = node.accelerator
         computes_in, native = _arithmetic(accelerator, self.precision)
+        none = Holder(accelerator.key, accelerator.memory_bytes, None, None, native, computes_in)
         most = _MOST_TENSOR_RANKS * layer_count(self.model) if self.shaped else limits.ACCELERATORS
         for count in (2**power for power in range(most.bit_length())):
-            used_bytes = sum(size or 0 for size in self.inference_bytes(node, count).values())
-            if used_bytes <= _usable_bytes(self._replica(node, count)):
-                return Holder(accelerator.key, accelerator.memory_bytes, count, used_bytes, native, computes_in)
-        return Holder(accelerator.key, accelerator.memory_bytes, None, None, native, computes_in)
+            for division, replica in self._layouts(node, count):
+                used_bytes = sum(size or 0 for size in self._held_bytes(replica).values())
+                if used_bytes <= _usable_bytes(replica):
+                    return replace(none, needed=count, used_bytes=used_bytes, divides_cache_by=division)
+        return none
 
     def stored_as(self, precision: Precision) -> Self:
         return replace(self, precision=precision, weights=weight_parts(self.model, precision))

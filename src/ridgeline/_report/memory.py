@@ -7,6 +7,7 @@ from itertools import groupby
 from ridgeline._base import show
 from ridgeline._base.rerun import Settings
 from ridgeline._base.units import GIB
+from ridgeline._cost.traits import trait_words
 from ridgeline._plan.model_memory import Holder, PipelineOutline, Weights
 from ridgeline._report.canvas import canvas_text
 from ridgeline._report.render.document import Block, Bullets, Code, Document, Facts, Paragraph, Section, Table
@@ -94,6 +95,12 @@ def _gib(size_bytes: float) -> str:
     return f"{size_bytes / GIB:,.2f} GiB" if size_bytes >= GIB / 100 else "<0.01 GiB"
 
 
+def _count_text(holder: Holder, beyond_one_node: bool) -> str:
+    provisos = ["more than one node"] if beyond_one_node else []
+    provisos += [f"with {trait_words(holder.divides_cache_by)}"] if holder.divides_cache_by else []
+    return f"{holder.needed:,} {holder.accelerator}" + (f" ({', '.join(provisos)})" if provisos else "")
+
+
 def _verdict(answer: MemoryAnswer) -> str:
     holders, size = answer.accelerators, f"{show.size(answer.weights_bytes)} ({_gib(answer.weights_bytes)})"
     weights = (
@@ -113,11 +120,7 @@ def _verdict(answer: MemoryAnswer) -> str:
     if answer.whole_catalog:
         single = sum(holder.needed == 1 for holder in holders)
         return f"{weights}; {load}, {single or 'none'} of the {len(holders)} listed accelerators can hold it alone."
-    counts = [
-        f"{h.needed:,} {h.accelerator}{' (more than one node)' if h.accelerator in answer.beyond_one_node else ''}"
-        for h in holders
-        if h.needed
-    ]
+    counts = [_count_text(holder, holder.accelerator in answer.beyond_one_node) for holder in holders if holder.needed]
     if not counts:
         return f"{weights}; {load}, no number of {show.listing((h.accelerator for h in holders), 'or')} holds it."
     return f"{weights}; {load}, it takes {show.listing(counts, 'or')}."
@@ -254,6 +257,8 @@ def _all_holders(precision: str, holders: Sequence[Holder]) -> list[Block]:
     ]
     converts = f"in {precision} natively, and converts the weights as it reads them."
     note = f"* Does not compute {converts}" if starred else f"None of them computes {converts}"
+    if any(holder.divides_cache_by for holder in holders):
+        note += " Some counts need data-parallel attention or a pipeline; --on says which."
     return [Table(("Needed", "Accelerators, smallest first"), rows), Paragraph(note)]
 
 

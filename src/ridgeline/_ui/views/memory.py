@@ -2,6 +2,7 @@
 
 from ridgeline._api.memory import MemoryResult
 from ridgeline._base import show
+from ridgeline._cost.traits import trait_words
 from ridgeline._spec.commands import MemoryFlags
 from ridgeline._ui.question import PageQuestion
 from ridgeline._ui.views import premises
@@ -27,6 +28,8 @@ def _holders_chart(result: MemoryResult, question: PageQuestion) -> BarChart:
         for each in holders
     ]
     note = "Of each accelerator; the mark is its capacity."
+    for each in holders:
+        note += f" {each.accelerator} needs {trait_words(each.divides_cache_by)}." if each.divides_cache_by else ""
     note += " Red takes more than one node." if result.beyond_one_node else ""
     return BarChart("Memory against capacity", rows, note + (" Choose one to take it." if len(rows) > 1 else ""))
 
