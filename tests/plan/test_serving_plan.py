@@ -107,3 +107,19 @@ def test_a_count_that_holds_the_searched_fleet_meets_the_targets(tmp_path):
         tmp_path, {"serving": asked, "cluster": {"accelerator": "h100", "accelerators": found.accelerators}}
     )
     assert found.prefill_replicas and result.feasible and result.serving.accelerators == found.accelerators
+
+
+def test_a_buyer_breaks_even_with_an_api_on_whole_nodes():
+    def compared(rate):
+        service = {"model": "qwen3-32b", "rate": rate, "ttft": "1s", "tpot": "50ms", "simulate": 3000}
+        return plan({"serving": service, "cost": {"pay": "owned"}}, on="h100").api
+
+    even = compared(20).break_even_requests_per_s
+    assert [compared(share * even).api_is_cheaper for share in (0.4, 0.95, 1.05)] == [True, True, False]
+
+
+def test_a_remedy_that_is_sized_again_says_on_how_many():
+    result = plan({"diffusion": {"model": "flux.1-dev", "offline": "1M", "deadline": "7d"}})
+    compiled = next(each for each in result.remedies if each.settings == {"diffusion.compile": True})
+    assert compiled.accelerators < result.accelerators
+    assert f"on {compiled.accelerators} accelerators, $" in " ".join(str(result).split())

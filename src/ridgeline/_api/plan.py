@@ -52,6 +52,12 @@ def _planned(workload: Workload, prices: str | Path | None, calibration: str | P
         raise workload.locate(error) from None
 
 
+def _starts_a_job(key: str) -> bool:
+    """A model, or any key of a table that the default example lacks."""
+    table, _, name = key.partition(".")
+    return table in JOBS and (name == "model" or table != read_workload(example_path(DEFAULT_EXAMPLE)).job_table)
+
+
 def _seeded(workload: Workload, seed: int | str | None) -> Workload:
     number = None if seed is None else units.parse_whole(seed, "seed", allow_zero=True)
     draws = number is not None and "seed" in workload.job.options
@@ -140,7 +146,7 @@ def plan(
         check_writable(Path(report), PROPOSAL, "report", [*files, prices, calibration, config])
     settings = read_settings(set or {})
     imported = None if config is None else _imported(Path(config))
-    names_a_job = imported or any(settings.get(f"{table}.model") for table in JOBS)
+    names_a_job = imported or any(_starts_a_job(key) for key, value in settings.items() if value is not None)
     implied = not (sources or example or names_a_job)
     sources = sources or [example_path(example or DEFAULT_EXAMPLE) if example or implied else {}]
     workloads = [

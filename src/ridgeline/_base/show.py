@@ -90,7 +90,7 @@ def money(value_usd: float | None) -> str:
         return UNKNOWN
     sign, amount = "-" if value_usd < 0 else "", abs(value_usd)
     if 0.1 <= amount < 100:
-        return f"{sign}${amount:.2f}"
+        return f"{sign}${amount + 1e-9:.2f}"  # half a cent goes up, however the float fell
     return f"{sign}${count(float(f'{amount:.3g}'))}"
 
 

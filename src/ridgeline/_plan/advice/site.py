@@ -66,13 +66,11 @@ def site_trials(run: Run, sized_by: SizedBy) -> Iterator[Trial]:
             yield Trial("Rent it from a provider, where the site's limits do not bind", {"cost.pay": "rented"})
     if not (facility.standalone or run.money.rents) and (sized_by == "room" or not facility.fits):
         for method in ("engineered-air", "rear-door", "direct-to-chip"):
-            refills = ", and run on {accelerators} accelerators" if sized_by == "room" else ""
             if method != facility.method and (method == "direct-to-chip" or facility.method.endswith("air")):
-                change = f"Fit {method} cooling{refills}"
                 refit = Purchase("refit_usd_per_w", lambda after: after.provisioned_it_w, method)
                 tempting, pinned = method == "direct-to-chip", sized_by != "room"
                 refitted = {"site.cooling": method, **{f"site.{name}": None for name in site.given(OF_ONE_METHOD)}}
-                yield Trial(change, refitted, tempting=tempting, pinned=pinned, purchase=refit)
+                yield Trial(f"Fit {method} cooling", refitted, tempting=tempting, pinned=pinned, purchase=refit)
     if run.costs_time("power") and site.power_cap:
         yield Trial("Lift the power cap", {"site.power_cap": None}, tempting=True)
     if run.costs_time("cooling"):

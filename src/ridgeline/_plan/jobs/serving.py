@@ -112,8 +112,10 @@ class Serving(Job):
         mean_hours = full_hours * (self.sizing.job.daily_peak or 1)
         question = self.sizing, self.option, money.total_usd / mean_hours
         follows_day = bool(self.demand.load) and money.pay in ("on-demand", "spot")
-        compare = partial(api_comparison, *question, follows_day=follows_day)
-        compared = self.basis.once(("api", id(self.sizing), question[-1], follows_day), compare)
+        node = self.demand.cluster.node
+        lot = node.count if money.pay == "owned" and not (money.already_owned or node.elastic) else 1
+        compare = partial(api_comparison, *question, follows_day=follows_day, lot=lot)
+        compared = self.basis.once(("api", id(self.sizing), question[-1], follows_day, lot), compare)
         return token_costs(*question), compared
 
     def figures(self, run: Run) -> dict[str, object]:

@@ -51,6 +51,8 @@ def remedy_text(base: Run, remedy: Remedy) -> str:
     took = run_time_text(run.wall_s) + (f" ({_pace(remedy.speedup)})" if paced else "")
     if not run.ends:
         took = fleet_text(run) if run.job.overloaded else f"{took} on {fleet_text(run)}"
+    elif run.cluster.accelerators != base.cluster.accelerators and "cluster.accelerators" not in remedy.settings:
+        took += f" on {show.plural(run.cluster.accelerators, 'accelerator')}"
     text = f"{remedy.change}: {took}, {_price(base, remedy, comparable)}"
     if not run.feasible:
         text += f"; but {show.clause(run.refusals[0].reason)}"

@@ -1,7 +1,9 @@
 """What a fleet's tokens cost, and how that compares with an API. `usd_per_hour` is the fleet's, however it is paid."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import count
 
 from ridgeline._base.units import HOUR_S
 from ridgeline._serving.simulator.fleet import Fleet
@@ -57,7 +59,11 @@ def _of_size(fleet: Fleet, replicas: int) -> Fleet:
     )
 
 
-def _paying_fleet(sizing: Sizing, option: FleetOption, pays_at: Callable[[Fleet], float]) -> Fleet | None:
+def _in_lots(fleet: Fleet, lot: int) -> int:
+    return math.ceil(fleet.accelerators / lot) * lot
+
+
+def _paying_fleet(sizing: Sizing, option: FleetOption, pays_at: Callable[[Fleet], float], lot: int) -> Fleet | None:
     """The smallest that carries the traffic for which the API would charge what it costs.
 
     A fleet costs what the API does at `pays_at` times this load.
@@ -69,7 +75,13 @@ def _paying_fleet(sizing: Sizing, option: FleetOption, pays_at: Callable[[Fleet]
         fleet = _of_size(left, replicas - pools * spares)
         return fleet.in_each_pool(spares) or fleet
 
+    def filled(replicas: int) -> int:
+        """The most that cost the same."""
+        paid_for = _in_lots(bought(replicas), lot)
+        return next(many for many in count(replicas) if _in_lots(bought(many + 1), lot) > paid_for)
+
     def pays(replicas: int) -> bool:
+        replicas = filled(replicas) if lot > 1 else replicas
         times = pays_at(bought(replicas))
         if times <= 1 and replicas >= option.replicas:
             return True
@@ -83,15 +95,15 @@ def _paying_fleet(sizing: Sizing, option: FleetOption, pays_at: Callable[[Fleet]
     least = pools * (1 + spares)
     most = option.replicas if pays(option.replicas) else max(_AT_SCALE * (1 + spares), option.replicas)
     replicas = least_passing(pays, least, most, least) if pays(most) else None
-    return bought(replicas) if replicas else None
+    return bought(filled(replicas) if lot > 1 else replicas) if replicas else None
 
 
 def api_comparison(
-    sizing: Sizing, option: FleetOption, usd_per_hour: float | None, *, follows_day: bool = False
+    sizing: Sizing, option: FleetOption, usd_per_hour: float | None, *, follows_day: bool = False, lot: int = 1
 ) -> ApiComparison | None:
     """None unless an API sells the model as it is served, and the fleet has a price and meets its targets.
 
-    With `follows_day`, only the replicas that are up are paid for.
+    With `follows_day`, only the replicas that are up are paid for. Accelerators are paid for `lot` at a time.
     """
     costs, api = token_costs(sizing, option, usd_per_hour), api_price(sizing.model.name)
     if not (usd_per_hour and costs and api and option.meets_targets) or sizing.job.adapters or sizing.job.embed:
@@ -99,13 +111,13 @@ def api_comparison(
     api_usd_per_hour = api.usd_per_request(costs.input_tokens_per_s, costs.output_tokens_per_s) * HOUR_S
 
     def paid(fleet: Fleet) -> float:
-        return fleet.accelerators * (float(shares_up(sizing.job, fleet).mean()) if follows_day else 1.0)
+        return _in_lots(fleet, lot) * (float(shares_up(sizing.job, fleet).mean()) if follows_day else 1.0)
 
     def pays_at(fleet: Fleet) -> float:
         return usd_per_hour * paid(fleet) / paid(option.fleet) / api_usd_per_hour
 
     searched = sizing.load.rate_per_s > 0 and api_usd_per_hour > 0
-    paying = _paying_fleet(sizing, option, pays_at) if searched else None
+    paying = _paying_fleet(sizing, option, pays_at, lot) if searched else None
     mean_per_s = option.requests_per_s / (sizing.job.daily_peak or 1)
     return ApiComparison(
         api=api,
