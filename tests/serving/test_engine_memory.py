@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from ridgeline import memory
 from ridgeline._base.units import GIB
 from ridgeline._cost.constants import default_constants
 from ridgeline._cost.footprint import cache_parts, weights_bytes
@@ -134,3 +135,22 @@ def test_a_decoder_that_embeds_loads_and_runs_no_head():
 def test_a_part_without_bf16_gets_the_format_that_vllm_falls_back_to(model, stored, on, served):
     checkpoint = replace(load_model(model), precision=PRECISIONS[stored])
     assert served_precision(checkpoint, "vllm", replica_of(model, on).node.accelerator).name == served
+
+
+@pytest.mark.parametrize(
+    ("name", "pp"), [("deepseek-v3", 4), ("deepseek-v3", 8), ("llama-3.1-70b", 3), ("qwen3-8b", 8)]
+)
+def test_the_last_stage_of_a_pipeline_holds_whole_layers_and_the_head(name, pp):
+    """SGLang's split, counted layer by layer: the last stages take the spare layers, and dense layers come first."""
+    model = load_model(name)
+    replica = Replica(model=model, node=find_node("h200"), precision=PRECISIONS["bf16"], pp=pp)
+    layers = -(-model.body.layers // pp)
+    in_last = [block.sublayer for block in model.body.blocks if 2 * block.count > model.body.layers]
+    by_hand = 2 * (layers * sum(layer.parameters for layer in in_last) + model.head.parameters)
+    assert capacity.held_weights_bytes(replica) == pytest.approx(by_hand, rel=0.005)
+    assert by_hand > 1.02 * 2 * model.parameters / pp
+
+
+def test_a_model_that_fits_only_if_layers_could_be_cut_does_not_fit():
+    (holder,) = memory("deepseek-v3", on="mi300x", context=64_000, sequences=16).accelerators
+    assert holder.needed == 8  # on 4, one stage's 16 layers of experts take 171 GiB, and their cache 18

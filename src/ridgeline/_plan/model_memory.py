@@ -16,9 +16,11 @@ from ridgeline._serving.engine.capacity import (
     cache_room_bytes,
     chunk_bytes,
     held_weights_bytes,
+    layers_share,
     open_batches,
     padding_bytes,
     runtime_bytes,
+    weights_share,
 )
 from ridgeline._serving.engine.profiles import default_batching, engine_of, find_engine, served_precision
 from ridgeline._serving.engine.replica import Replica
@@ -148,12 +150,13 @@ class Needs:
         return self._held_bytes(self._replica(node, count))
 
     def _held_bytes(self, replica: Replica) -> dict[str, float | None]:
-        weights_bytes = self.weights.total_bytes / replica.accelerators + padding_bytes(replica)
+        share = weights_share(replica) if self.shaped else 1 / replica.pp
+        weights_bytes = self.weights.total_bytes * share / replica.tp + padding_bytes(replica)
         cache_bytes = math.ceil(self.sequences / replica.attention_dp) * float(self.cache(replica.tp).total_bytes)
         cache_bytes += chunk_bytes(replica, default_batching(replica), self.context_tokens or 0, open_batches(replica))
         return {
             "weights": held_weights_bytes(replica) if replica.attention_dp > 1 else weights_bytes,
-            "cache": cache_bytes / replica.pp if self.shaped else None,
+            "cache": cache_bytes * layers_share(replica) if self.shaped else None,
             "activations": self._activations_bytes(replica) if self.shaped else None,
             "runtime": runtime_bytes(replica, self.constants),
         }

@@ -126,13 +126,39 @@ def _adapters_bytes(replica: Replica) -> float:
     return replica.adapters * replica.lora_rank * values * replica.precision.activation_bytes
 
 
+def layers_share(replica: Replica) -> float:
+    """Of the fullest pipeline stage. Engines deal out whole layers."""
+    layers = replica.model.body.layers
+    return math.ceil(layers / replica.pp) / layers
+
+
+def weights_share(replica: Replica) -> float:
+    """Of the fullest pipeline stage, which is taken to hold the embedding or the head too."""
+    if replica.pp == 1:
+        return 1.0
+    model, precision, share = replica.loaded_model, running_precision(replica), layers_share(replica)
+    whole_bytes, experts_bytes = weights_bytes(model, precision), _experts_bytes(replica)
+    end_bytes = (
+        model.embedding_parameters * stored_precision(model, precision, "head", model.embedding_stored).stored_bytes
+    )
+    ends = 2 if model.head and not model.tied else 1
+    held_bytes = end_bytes + share * (whole_bytes - experts_bytes - ends * end_bytes)
+    if sparse := sum(block.count for block in model.body.blocks if isinstance(block.sublayer, Experts)):
+        # Dense layers either alternate with the experts' or all come first.
+        most = share * (sparse if 2 * sparse <= model.body.layers else model.body.layers)
+        held_bytes += experts_bytes * min(math.ceil(most - 1e-9) / sparse, 1.0)
+    return held_bytes / whole_bytes
+
+
 def held_weights_bytes(replica: Replica) -> float:
-    """As loaded, on one accelerator. Each data-parallel attention rank has its own copy of all but the experts."""
+    """As loaded, on the fullest accelerator. Each data-parallel attention rank has a copy of all but the experts."""
     model, experts_bytes = replica.loaded_model, _experts_bytes(replica)
     others_bytes = weights_bytes(model, running_precision(replica)) - experts_bytes
     drafter = 1 + 1 / model.body.layers if replica.speculative_tokens else 1
     own_bytes = drafter * (experts_bytes / replica.attention_dp + others_bytes) / replica.tp
-    return (own_bytes + _adapters_bytes(replica)) / replica.pp + padding_bytes(replica)
+    return (
+        own_bytes * weights_share(replica) + _adapters_bytes(replica) * layers_share(replica) + padding_bytes(replica)
+    )
 
 
 def _widest_values(tower: Tower, tp: int) -> float:

@@ -9,6 +9,7 @@ from ridgeline._cost.calibration import own_runs_cover
 from ridgeline._cost.constants import Constants
 from ridgeline._cost.kernels import native_format
 from ridgeline._cost.traits import trait_words
+from ridgeline._serving.engine.capacity import layers_share
 from ridgeline._serving.engine.profiles import engine_of, kv_precision, running_precision
 from ridgeline._serving.engine.replica import Replica
 from ridgeline._spec.assumption import Assumption
@@ -18,6 +19,7 @@ from ridgeline._spec.model import Attention, Recurrent
 Figure = Literal["throughput", "tpot", "ttft"]
 COLUMNS: dict[Figure, str] = {"throughput": "output_tokens_per_s", "tpot": "tpot_ms", "ttft": "ttft_ms"}
 SEPARATE_POOLS = "separate-pools"
+_UNEVEN = 0.05  # of the mean stage
 
 
 def _model_features(replica: Replica) -> list[str]:
@@ -95,6 +97,11 @@ def caveats(replica: Replica, constants: Constants, fleet_gaps: Iterable[str] = 
     found = []
     if gaps := gap_words(replica, [*unvalidated(replica, constants), *fleet_gaps]):
         found.append(f"No measured serving run has {show.listing(gaps, 'or')}, so these figures are less sure.")
+    if engine_of(replica).pipelines and (uneven := replica.pp * layers_share(replica) - 1) > _UNEVEN:
+        found.append(
+            f"{replica.model.body.layers} layers do not divide into {replica.pp} stages. They are timed as even, so "
+            f"under full load a token may take {show.percent(uneven)} longer."
+        )
     accelerator, wanted = replica.node.accelerator, replica.precision.arithmetic
     if native_format(accelerator, wanted) != wanted:
         used = native_format(accelerator, running_precision(replica).arithmetic)

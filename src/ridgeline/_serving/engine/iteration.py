@@ -94,9 +94,9 @@ def lane_count(replica: Replica) -> int:
 
 
 def lane_cache_bytes(replica: Replica, batching: Batching, constants: Constants) -> float:
-    """On each tensor rank, summed over the stages."""
+    """On each tensor rank, summed over the stages when the fullest has no more room."""
     batches = lane_count(replica) // replica.attention_dp
-    return capacity.cache_room_bytes(replica, batching, constants) * replica.pp / batches
+    return capacity.cache_room_bytes(replica, batching, constants) / capacity.layers_share(replica) / batches
 
 
 def starts_with(replica: Replica, batching: Batching, costs: IterationCosts, context_tokens: float) -> bool:
