@@ -226,3 +226,12 @@ def test_any_replica_has_finite_positive_costs(model, on, precision, engine, tp,
     assert all(np.all(np.isfinite(table) & (table > 0)) for table in (costs.decode_s, costs.mixed_s))
     assert min(costs.cached_token_s, costs.pair_s, costs.window_token_s, costs.sequence_s) >= 0
     assert np.isfinite(costs.kv_capacity_tokens)
+
+
+def test_uneven_stages_are_warned_of():
+    def uneven(pp):
+        return [note for note in confidence.caveats(replica_of(pp=pp), CONSTANTS) if "do not divide" in note]
+
+    assert replica_of().model.body.layers == 32
+    assert not uneven(4) and not uneven(3)  # 11 layers against 10.67
+    assert "12% longer" in uneven(6)[0]  # 6 against 5.33
