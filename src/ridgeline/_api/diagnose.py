@@ -7,7 +7,7 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ridgeline._api.assumed import AssumedValue, assumed_values
+from ridgeline._api.assumed import AssumedValue, assumed_values, sentences
 from ridgeline._api.result import Result
 from ridgeline._base.errors import InputError, Problem
 from ridgeline._base.options import check
@@ -234,13 +234,13 @@ def diagnose(
         from ridgeline._cost.calibration import calibration_notes, load_constants
 
         assumed += calibration_notes(load_constants(Path(calibration)))
-    sentences = list(map(str, dict.fromkeys(assumed)))
+    stated = sentences(assumed)
     late = [one.profile.rank for one in run.stragglers]
     late += [one.rank for one in run.watched.job.stragglers] if run.watched else []
     if report is not None:
         from ridgeline._report.render.page import write_page
 
-        page = replace(describe(run, change, gap, sentences, page=True), warnings=warnings)
+        page = replace(describe(run, change, gap, stated, page=True), warnings=warnings)
         write_page(Path(report), "Diagnosis", page, DIAGNOSIS)
     return DiagnoseResult(
         verdict=run.verdict,
@@ -266,9 +266,9 @@ def diagnose(
         watched=run.watched.job if run.watched else None,
         before=change,
         workload=gap,
-        assumptions=sentences,
+        assumptions=stated,
         assumed=assumed_values(assumed),
         warnings=warnings,
         _table="devices" if run.profiles else "evidence",
-        _describe=functools.partial(describe, run, change, gap, sentences),
+        _describe=functools.partial(describe, run, change, gap, stated),
     )

@@ -52,10 +52,12 @@ def _planned(workload: Workload, prices: str | Path | None, calibration: str | P
         raise workload.locate(error) from None
 
 
-def _starts_a_job(key: str) -> bool:
-    """A model, or any key of a table that the default example lacks."""
-    table, _, name = key.partition(".")
-    return table in JOBS and (name == "model" or table != read_workload(example_path(DEFAULT_EXAMPLE)).job_table)
+def _name_a_job(settings: Mapping[str, object]) -> bool:
+    """By a model, or by any key of a job's table that the default example lacks."""
+    tables = {key.partition(".")[0] for key, value in settings.items() if value is not None} & set(JOBS)
+    if any(settings.get(f"{table}.model") is not None for table in tables):
+        return True
+    return bool(tables) and tables != {read_workload(example_path(DEFAULT_EXAMPLE)).job_table}
 
 
 def _seeded(workload: Workload, seed: int | str | None) -> Workload:
@@ -146,8 +148,7 @@ def plan(
         check_writable(Path(report), PROPOSAL, "report", [*files, prices, calibration, config])
     settings = read_settings(set or {})
     imported = None if config is None else _imported(Path(config))
-    names_a_job = imported or any(_starts_a_job(key) for key, value in settings.items() if value is not None)
-    implied = not (sources or example or names_a_job)
+    implied = not (sources or example or imported or _name_a_job(settings))
     sources = sources or [example_path(example or DEFAULT_EXAMPLE) if example or implied else {}]
     workloads = [
         _seeded(read_workload(source if isinstance(source, Mapping) else Path(source), on, settings, imported), seed)

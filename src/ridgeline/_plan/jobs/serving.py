@@ -29,6 +29,7 @@ from ridgeline._serving.sizing.fleet_option import FleetOption
 from ridgeline._serving.sizing.token_costs import ApiComparison, TokenCosts, api_comparison, token_costs
 from ridgeline._serving.sizing.what_if import Scenario, scenarios, shares_up
 from ridgeline._site.money import Money
+from ridgeline._site.power import installed_accelerators
 from ridgeline._site.siting import round_trip_s
 from ridgeline._site.slowdown import Slowdown, slowdown
 from ridgeline._spec.assumption import guess
@@ -112,8 +113,8 @@ class Serving(Job):
         mean_hours = full_hours * (self.sizing.job.daily_peak or 1)
         question = self.sizing, self.option, money.total_usd / mean_hours
         follows_day = bool(self.demand.load) and money.pay in ("on-demand", "spot")
-        node = self.demand.cluster.node
-        lot = node.count if money.pay == "owned" and not (money.already_owned or node.elastic) else 1
+        buys = money.pay == "owned" and not money.already_owned
+        lot = installed_accelerators(replace(self.demand.cluster, accelerators=1)) if buys else 1
         compare = partial(api_comparison, *question, follows_day=follows_day, lot=lot)
         compared = self.basis.once(("api", id(self.sizing), question[-1], follows_day, lot), compare)
         return token_costs(*question), compared

@@ -52,8 +52,11 @@ class MemoryViewer(Viewer[MemoryResult]):
     def view(self) -> AnswerView:
         result, question = self.result, self.question
         bars = [_holders_chart(result, question)]
-        for title, budget in (("To run it", result.inference_bytes), ("To train it", result.training_bytes)):
-            if total := sum((parts := {name: size for name, size in budget.items() if size}).values()):
+        for title, budget, total in (
+            ("To run it", result.inference_bytes, result.inference_total_bytes),
+            ("To train it", result.training_bytes, result.training_total_bytes),
+        ):
+            if parts := {name: size for name, size in budget.items() if size}:
                 bars.append(
                     BarChart(title, part_rows(parts, total), f"{show.gib(total)} in all, with nothing divided.")
                 )
