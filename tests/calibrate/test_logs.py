@@ -113,3 +113,11 @@ def test_a_log_given_again_with_other_flags_replaces_itself(cli, log, tmp_path):
     cli("calibrate", job, "--out", out)
     cli("calibrate", out, job, "--network 1600Gb/s --out", out)
     assert cli("calibrate --json", out).json["rows"] == cli("calibrate --json --network 1600Gb/s", job).json["rows"]
+
+
+def test_what_a_log_leaves_to_defaults_is_in_the_json_by_name(cli, log):
+    flags = "--on h100 --model llama-3.1-8b --accelerators 8 --seq-len 4096 --global-batch 32 --tp 1"
+    answer = cli("calibrate", log(titan(start="")), flags, "--json").json
+    (record,) = answer["assumed"]
+    assert answer["assumptions"] == [record["what"]]
+    assert "pp" in record["figures"]["unstated"] and "tp" not in record["figures"]["unstated"]

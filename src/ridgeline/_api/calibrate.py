@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+from ridgeline._api.assumed import AssumedValue, assumed_values, sentences
 from ridgeline._api.result import Result
 from ridgeline._base import show
 from ridgeline._base.errors import InputError, Problem, choose
@@ -52,6 +53,7 @@ class CalibrateResult(Result):
     rows: list[CalibratedRun]
     out: Path | None
     assumptions: list[str]
+    assumed: list[AssumedValue]  # the same, with their figures
     tables: list[TableReading]
 
 
@@ -147,7 +149,7 @@ def calibrate(
         target = None
     if target is not None:
         write_calibration(target, calibration_of(trials, found.tables), "out")
-    assumptions = list(dict.fromkeys(found.assumptions))
+    assumptions = sentences(found.assumptions)
     blamed, read = [line for trial in trials for line in shortfalls(trial)], map(columns_sentence, found.readings)
     return CalibrateResult(
         status={trial.suite.name: trial.status for trial in trials},
@@ -156,6 +158,7 @@ def calibrate(
         rows=[row for trial in trials for row in _rows(trial)],
         out=target,
         assumptions=assumptions,
+        assumed=assumed_values(found.assumptions),
         tables=found.readings,
         warnings=list(dict.fromkeys([*found.warnings, *blamed, *warnings])),  # a misread table comes first
         feasible=feasible,

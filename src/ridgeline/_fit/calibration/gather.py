@@ -21,6 +21,7 @@ from ridgeline._evidence.telemetry import Evidence
 from ridgeline._fit.calibration.logs import Stated, log_rows
 from ridgeline._fit.runs import choices_in, model_finder, parse_runs, table_runs, table_warnings
 from ridgeline._fit.suite import Cells, MeasuredRun, ModelFinder
+from ridgeline._spec.assumption import Assumption
 from ridgeline._spec.model import Model
 from ridgeline._spec.models import model_from_config
 
@@ -32,7 +33,7 @@ class Gathered:
     tables: list[RunTable] = field(default_factory=list)
     runs: dict[str, list[MeasuredRun]] = field(default_factory=dict)  # by kind
     warnings: list[str] = field(default_factory=list)
-    assumptions: list[str] = field(default_factory=list)
+    assumptions: list[Assumption] = field(default_factory=list)
     readings: list[TableReading] = field(default_factory=list)
     logs: int = 0
 

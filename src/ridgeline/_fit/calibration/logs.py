@@ -17,6 +17,7 @@ from ridgeline._evidence.telemetry.serving_benchmark import BenchmarkLog, Benchm
 from ridgeline._evidence.telemetry.training_log import LoggedSettings, LoggedTraining, TrainingLog
 from ridgeline._fit.suite import Cells
 from ridgeline._serving.engine.profiles import ENGINES, engine_key
+from ridgeline._spec.assumption import Assumption
 from ridgeline._spec.catalog import find_node
 from ridgeline._spec.catalog_entries import find_key
 from ridgeline._spec.choices import OPERATIONS
@@ -63,7 +64,12 @@ class LogRows:
     rows: dict[str, list[Cells]] = field(default_factory=dict)
     models: dict[str, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
-    assumptions: list[str] = field(default_factory=list)
+    assumptions: list[Assumption] = field(default_factory=list)
+
+    def _note_defaults(self, settings: Mapping[str, object]) -> None:
+        if unstated := [name for name, value in settings.items() if not value]:
+            what = f"{self.file} does not state {show.listing(unstated, 'or')}: defaults are taken."
+            self.assumptions.append(Assumption(what, figures={"file": self.file, "unstated": unstated}))
 
     def _require(self, **found: object) -> None:
         if missing := [option for option, value in found.items() if not value]:
@@ -118,8 +124,7 @@ class LogRows:
             self.warnings.append(f"{self.file}: a run with no timed step past its first is left out.")
             return
         layout = self._settings(settings, "precision", "tp", "pp", "micro_batch", "sharding", "recompute")
-        if unstated := [name for name, value in layout.items() if not value]:
-            self.assumptions.append(f"{self.file} does not state {show.listing(unstated, 'or')}: defaults are taken.")
+        self._note_defaults(layout)
         # Before Megatron Core, the log had no argument for flash attention.
         old = log.stack == "megatron" and settings.flash_attention is None and bool(settings.config)
         # In a pipeline, the rank that logs need not be the fullest.
@@ -144,9 +149,8 @@ class LogRows:
         if run.offered_per_s and not (clients and in_flight >= clients):
             return {"load": "poisson", "rate_rps": run.offered_per_s}
         if not clients:
-            self.assumptions.append(
-                f"{self.file} states no rate or concurrency: all requests are taken to come at once."
-            )
+            what = f"{self.file} states no rate or concurrency: all requests are taken to come at once."
+            self.assumptions.append(Assumption(what, figures={"file": self.file, "concurrency": run.completed}))
         return {"load": "closed", "concurrency": clients or run.completed}
 
     def serving(self, _: BenchmarkLog, run: BenchmarkRun) -> Iterator[Cells]:
@@ -160,8 +164,7 @@ class LogRows:
         # The client's backend names a protocol, which is often OpenAI's whatever the engine.
         backend = next((name for name in ENGINES if engine_key(run.backend or "").startswith(name)), None)
         defaults = {"engine": self.stated.engine or backend} | self._settings(run, "precision", "lengths")
-        if unstated := [name for name, value in defaults.items() if not value]:
-            self.assumptions.append(f"{self.file} does not state {show.listing(unstated, 'or')}: defaults are taken.")
+        self._note_defaults(defaults)
         yield {
             "model": model,
             "accelerator": on,
